@@ -1,0 +1,1 @@
+"""Control laws and allocators: numbers in, numbers out. No I/O and no clock."""

@@ -1,0 +1,1 @@
+"""How many cores each workload needs, and the weights and quotas that give it those."""

@@ -1,0 +1,144 @@
+"""The adaptive policy: the measured cost of the work is fed forward, and feedback trims what error remains."""
+
+import math
+from dataclasses import dataclass, replace
+
+from controllers.cpu.values import Need, Observation, Why, clamp
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """A workload's recent use of the CPU, smoothed, and its surroundings."""
+
+    used: float
+    wanted: float
+    reach: float  # the most that it could use with the host to itself
+    even_share: float  # what it would get if nothing were managed
+
+
+# A rate target. need = cost × (aim + debt ÷ horizon), where debt is the integral of the rate's error.
+
+AIM = 1.05  # over the target, so that a second's count does not fall short by rounding
+HORIZON_S = 0.25  # the cost is averaged, and a debt repaid, over this time or over HORIZON_UNITS, if that is longer
+HORIZON_UNITS = 5
+DEBT_BOUNDS = (-0.15, 1.5)  # in horizons of work: a surplus is soon forgotten, and a long outage is never made up
+OUT_OF_REACH = 0.75  # of the target: a workload that can come closer than this keeps all that it can use
+PATIENCE_S = 3.0  # how long a verdict must hold before it is acted on
+
+
+@dataclass(frozen=True, slots=True)
+class RateState:
+    cpu_s: float = 0.0  # this and `work` are decaying sums; their ratio is the cost of a unit
+    work: float = 0.0
+    debt: float = 0.0  # units
+    gap_s: float | None = None  # between the last two reports
+    unreported_s: float = 0.0
+    unreported_cpu_s: float = 0.0
+    hopeless_s: float = 0.0
+
+
+def rate_need(state: RateState, target: float, seen: Observation, load: Load) -> tuple[RateState, Need]:
+    aim = target * AIM
+    elapsed_s = state.unreported_s + seen.seconds
+    spent_s = state.unreported_cpu_s + seen.used * seen.seconds
+    horizon_s = max(HORIZON_S, HORIZON_UNITS / aim, 2 * (state.gap_s or 0.0))
+    overdue = state.gap_s is None or elapsed_s > 4 * horizon_s
+
+    if not seen.work:
+        state = replace(state, unreported_s=elapsed_s, unreported_cpu_s=spent_s)
+    elif overdue:  # start-up, or the end of a silence: what was spent meanwhile says nothing of the cost
+        state = RateState(state.cpu_s, state.work, gap_s=min(elapsed_s, 4 * horizon_s))
+    else:
+        keep = math.exp(-elapsed_s / horizon_s)
+        least, most = (bound * horizon_s * aim for bound in DEBT_BOUNDS)
+        debt = clamp(state.debt + aim * elapsed_s - seen.work, least, most)
+        cpu_s, work = state.cpu_s * keep + spent_s, state.work * keep + seen.work
+        state = RateState(cpu_s, work, debt, elapsed_s, hopeless_s=state.hopeless_s)
+
+    if not state.work:
+        return state, Need(load.even_share, Why.LEARNING)
+    cost = state.cpu_s / state.work
+    hopeless = load.wanted > 0.85 and min(load.wanted, load.reach) < cost * target * OUT_OF_REACH
+    state = replace(state, hopeless_s=state.hopeless_s + seen.seconds if hopeless else 0.0)
+    if state.hopeless_s > PATIENCE_S:
+        return state, Need(load.even_share, Why.IMPOSSIBLE)
+    return state, Need(cost * (aim + (0.0 if overdue else state.debt / horizon_s)), Why.NEED)
+
+
+# A latency or stall target. Running first costs the neighbours nothing while the workload sleeps between requests,
+# so that is the resting point, trim = 0. Above it, cores are kept idle for the workload. Below it, a workload that
+# never sleeps gives up part of what it wants.
+
+MARGIN = 1.1  # over its use
+PROTECT_ABOVE, RELEASE_BELOW = 0.8, 0.5  # the dead band, in strain
+PROTECT_PER_S, SQUEEZE_PER_S, RELEASE_PER_S = 3.0, 0.6, 0.1  # integral gains: trim a second, at full error
+SQUEEZE_AT_ONCE = 0.1  # proportional gain
+TRIM_BOUNDS = (-0.9, 1.0)
+WAITING = 0.2  # of its runnable time: from here on, a miss is charged to the CPU
+SATURATED = 0.9  # of its reach
+RETRY_S = 60.0  # after giving back, before trying again
+
+
+@dataclass(frozen=True, slots=True)
+class DelayState:
+    trim: float = 0.0
+    hopeless_s: float = 0.0
+    first_strain: float = 0.0  # when it began to look hopeless
+    verdict: Why | None = None
+    retry_in_s: float = 0.0
+
+
+def _trim(trim: float, strain: float, seconds: float, waiting: bool, saturated: bool) -> float:
+    error = clamp(strain - PROTECT_ABOVE, 0.0, 1.0)
+    if trim < 0 and error:
+        return min(0.0, trim + PROTECT_PER_S * error * seconds)
+    if waiting and strain > 1:
+        return min(TRIM_BOUNDS[1], trim + SQUEEZE_PER_S * error * seconds)
+    if strain < RELEASE_BELOW or (trim > 0 and not waiting):
+        trim -= RELEASE_PER_S * seconds
+    return max(trim, TRIM_BOUNDS[0] if saturated else 0.0)
+
+
+def _doubt(trim: float, strain: float, waiting: bool, saturated: bool) -> Why | None:
+    """Why protecting the workload any further looks useless, if it does."""
+    if strain <= 1 or trim < 0:
+        return None
+    if waiting:
+        return Why.NO_HELP if trim >= TRIM_BOUNDS[1] else None
+    if saturated:
+        return Why.IMPOSSIBLE if strain > 1 / OUT_OF_REACH else None
+    return Why.NOT_CPU
+
+
+def delay_need(state: DelayState, seen: Observation, load: Load) -> tuple[DelayState, Need]:
+    saturated = load.wanted >= SATURATED * load.reach
+    waiting = not seen.throttled and load.wanted - load.used > WAITING * load.wanted
+    strain = seen.strain
+    if strain is None:
+        if saturated and (not waiting or state.verdict is Why.LEARNING):
+            return DelayState(verdict=Why.LEARNING), Need(load.even_share, Why.LEARNING)
+        return DelayState(), Need(load.used * MARGIN, Why.FIRST, first_call=True)
+
+    changed = {Why.IMPOSSIBLE: not saturated, Why.NOT_CPU: waiting or saturated, Why.NO_HELP: False}
+    if state.verdict and strain > 1 and state.retry_in_s > 0 and not changed[state.verdict]:
+        state = replace(state, retry_in_s=state.retry_in_s - seen.seconds)
+    else:
+        trim = _trim(state.trim, strain, seen.seconds, waiting, saturated)
+        doubt = _doubt(trim, strain, waiting, saturated)
+        if doubt is None:
+            state = DelayState(trim)
+        elif not state.hopeless_s or strain < 0.8 * state.first_strain:  # a backlog that is draining gets more time
+            state = DelayState(trim, seen.seconds, strain)
+        elif state.hopeless_s < PATIENCE_S:
+            state = DelayState(trim, state.hopeless_s + seen.seconds, max(strain, state.first_strain))
+        else:
+            state = DelayState(verdict=doubt, retry_in_s=RETRY_S)
+
+    if state.verdict is Why.IMPOSSIBLE:
+        return state, Need(load.even_share, Why.IMPOSSIBLE)
+    if state.trim < 0:
+        return state, Need(min(load.wanted, load.reach) * (1 + state.trim), Why.NEED)
+    if state.trim > 0:
+        push = state.trim + SQUEEZE_AT_ONCE * clamp(strain - 1, 0.0, 1.0) * waiting
+        return state, Need(load.used * MARGIN, Why.SQUEEZING, first_call=True, headroom=push * load.reach)
+    return state, Need(load.used * MARGIN, state.verdict or Why.FIRST, first_call=True)

@@ -1,0 +1,56 @@
+"""One decision: a snapshot and the controllers' memory in, a plan and the new memory out."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from controllers.cpu.fences import fence
+from controllers.cpu.needs import Contender, Memory, contenders
+from controllers.cpu.pulls import STARVED_AFTER_S, Pull, pulls
+from controllers.cpu.tree import place
+from controllers.cpu.values import IDLE_WEIGHT, MAX_WEIGHT, Goal, Grant, Plan, Snapshot, Why
+
+
+@lru_cache(maxsize=8192)
+def _at_rest(goal: Goal) -> tuple[Pull, Grant]:
+    """Settings that are right for the moment when the workload wakes."""
+    pull = Pull(MAX_WEIGHT, True) if goal.delay else Pull(goal.weight, False)
+    if goal.fixed is not None:
+        return pull, Grant(min(goal.fixed, goal.cap), goal.fixed, Why.FIXED)
+    if goal.has_target:
+        return pull, Grant(goal.floor, 0.0, Why.FIRST if goal.delay else Why.NEED)
+    if goal.floor:
+        return pull, Grant(goal.floor, 0.0, Why.FLOOR)
+    if goal.best_effort:
+        return Pull(IDLE_WEIGHT, False), Grant(0.0, 0.0, Why.SPARE)
+    return pull, Grant(0.0, 0.0, Why.SHARE)
+
+
+def _why(contender: Contender, memory: Memory) -> Why:
+    if memory.fenced_s:
+        return Why.FENCED
+    if memory.starved_s >= STARVED_AFTER_S:
+        return Why.STARVED
+    if contender.goal.has_target and not contender.served:
+        return Why.SHORT
+    if contender.goal.has_target and contender.goal.fixed is None and contender.seen.throttled:
+        return Why.CAPPED
+    return contender.need.why
+
+
+def decide(snapshot: Snapshot, memories: Mapping[str, Memory]) -> tuple[Plan, dict[str, Memory]]:
+    everyone = contenders(snapshot, memories)
+    pulled = pulls(everyone, snapshot.tenants)
+    remembered, all_pulls, grants = {}, {}, {}
+    for name, goal in snapshot.goals.items():
+        if name not in everyone:
+            all_pulls[name], grants[name] = _at_rest(goal)
+            continue
+        contender = everyone[name]
+        memory, all_pulls[name] = pulled[name]
+        memory, quota = fence(contender, memory, all_pulls[name], everyone)
+        cores = max(contender.amount.total, contender.need.cores if contender.served else 0.0, goal.floor)
+        grants[name] = Grant(
+            min(cores, goal.cap, contender.reach), contender.need.cores, _why(contender, memory), quota
+        )
+        remembered[name] = memory
+    return Plan(grants, place(snapshot, all_pulls)), remembered

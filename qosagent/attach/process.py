@@ -1,0 +1,58 @@
+"""Gives one process, with its descendants, a cgroup of its own."""
+
+import contextlib
+from collections.abc import Callable
+
+import psutil
+
+from qosagent.cgroups import fs
+from qosagent.cgroups.layout import Hierarchy, Layout
+from qosagent.state.journal import boot_id
+
+
+def identity(pid: int) -> str | None:
+    """Differs between two processes that have had the same pid; None if there is no live one."""
+    try:
+        fields = fs.read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    except OSError:
+        return None
+    # psutil's create_time moves when the clock is set; the start in ticks since boot does not.
+    return None if fields[0] == "Z" and fields[17] == "1" else f"{boot_id()}/{fields[19]}"
+
+
+def family(pid: int) -> list[psutil.Process]:
+    try:
+        process = psutil.Process(pid)
+        return [process, *process.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def threads_of(processes: list[psutil.Process]) -> set[int]:
+    threads: set[int] = set()
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            threads.update(thread.id for thread in process.threads())
+    return threads
+
+
+def has_to_itself(pid: int, hierarchy: Hierarchy, path: str) -> bool:
+    return path != "/" and set(hierarchy.threads(path)) <= threads_of(family(pid))
+
+
+def carve(pid: int, leaf: str, layout: Layout, make_cgroup: Callable[[str], None]) -> None:
+    """Moves the family into a new child of its present cgroup, so that every limit above it still applies."""
+    for hierarchy in layout.hierarchies:
+        home = hierarchy.path_of(pid)
+        if home is None or home.endswith(f"/{leaf}"):
+            continue
+        folder = f"{hierarchy.folder(home)}/{leaf}"
+        make_cgroup(folder)
+        if hierarchy.is_v2 and hierarchy == layout.cpu and home != "/":
+            # Only a threaded child can have the cpu controller while its parent keeps processes.
+            fs.write(f"{folder}/cgroup.type", "threaded")
+        for _ in range(2):  # the second pass catches children born during the first
+            for process in family(pid):
+                if hierarchy.path_of(process.pid) == home:
+                    with contextlib.suppress(ProcessLookupError):
+                        fs.write(f"{folder}/cgroup.procs", str(process.pid))

@@ -1,0 +1,116 @@
+"""Follows a workload's `attach` to a binding. It may block, so it runs outside the tick."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from qosagent.attach import process, systemd
+from qosagent.attach.guard import Guard
+from qosagent.cgroups import fs
+from qosagent.cgroups.binding import Absence, Binding
+from qosagent.cgroups.layout import Hierarchy, Layout, is_within
+from qosagent.model.errors import Refused
+from qosagent.model.wire import State
+from qosagent.state.store import Record
+
+_AFFINITY_SAMPLE = 256  # threads
+
+
+class Resolver:
+    def __init__(self, layout: Layout, guard: Guard, cpus: frozenset[int], carve_cgroup: Callable[[str], None]) -> None:
+        self.layout = layout
+        self.guard = guard
+        self.cpus = cpus
+        self.systemd = systemd.Systemd() if systemd.is_running() else None
+        self._carve_cgroup = carve_cgroup
+
+    def resolve(self, record: Record, may_change: bool, last: Binding | None) -> Binding | Absence:
+        attach, main = record.workload.attach, self.layout.main
+        if record.workload.run:
+            return Absence(State.UNENFORCED, "this version does not start `run` workloads; use qosctl run, or attach")
+        if attach is None:
+            return Absence(State.WAITING, "it is attached to nothing; give --unit, --cgroup or --pid")
+        if not attach.is_direct:
+            return Absence(State.UNENFORCED, f"this version cannot attach by {attach}; name one unit, cgroup or pid")
+        if main is None:
+            return Absence(State.UNENFORCED, "this host has no cgroups mounted; see qosctl doctor")
+        try:
+            if attach.pid:
+                return self._process(record, attach.pid, main, may_change, last)
+            if attach.unit:
+                return self._unit(attach.unit, main, last)
+            return self._cgroup(self.layout.relative(attach.cgroup or "/"), main)
+        except Refused as error:
+            return Absence(State.UNENFORCED, str(error))
+
+    def _unit(self, unit: str, main: Hierarchy, last: Binding | None) -> Binding | Absence:
+        if self.systemd is None:
+            raise Refused("systemd is not running on this host; attach by --cgroup or --pid")
+        if last and isinstance(found := self._cgroup(last.path, main), Binding) and found.threads:
+            return found
+        path = self.systemd.cgroup_of(unit)
+        if path and not main.is_v2 and not fs.inode(main.folder(path)):
+            raise Refused(f"{unit} has no cpu cgroup of its own; run systemctl set-property {unit} CPUAccounting=yes")
+        if (
+            path
+            and isinstance(found := self._cgroup(path, main), Binding)
+            and (found.threads or unit.endswith(".slice"))
+        ):
+            return found
+        return Absence(State.WAITING, self.systemd.why_empty(unit))
+
+    def _process(
+        self, record: Record, pid: int, main: Hierarchy, may_change: bool, last: Binding | None
+    ) -> Binding | Absence:
+        path = main.path_of(pid)
+        if path is None or record.process is None or process.identity(pid) != record.process:
+            return Absence(State.WAITING, f"process {pid} has ended; attach to another, or to its unit or cgroup")
+        leaf = carved_name(record)
+        known = last is not None and last.path == path and not last.loose_pid
+        if not known and (refusal := self.guard.process(pid)):
+            raise Refused(refusal)
+        if not path.endswith(f"/{leaf}") and (known or process.has_to_itself(pid, main, path)):
+            return self._cgroup(path, main)
+        if not may_change:
+            threads = process.threads_of(process.family(pid))
+            return Binding(f"{path.rstrip('/')}/{leaf}", 0, self._cpus_of(list(threads)), len(threads), None, None, pid)
+        try:
+            process.carve(pid, leaf, self.layout, self._carve_cgroup)
+        except OSError as error:
+            raise Refused(f"process {pid} cannot be given a cgroup: {error.strerror}; attach to {path}") from None
+        return self._cgroup(main.path_of(pid) or "/", main, leaf)
+
+    def _cgroup(self, path: str, main: Hierarchy, leaf: str = "") -> Binding | Absence:
+        if refusal := self.guard.cgroup(path):
+            raise Refused(refusal)
+        inode = fs.inode(main.folder(path))
+        if inode is None:
+            if any(fs.inode(other.folder(path)) for other in self.layout.hierarchies):
+                return Absence(State.WAITING, f"cgroup {path} is not in the cpu hierarchy, {main.mount}; make it there")
+            return Absence(State.WAITING, f"cgroup {path} does not exist yet")
+        threads = list(main.threads(path))
+
+        def twin(hierarchy: Hierarchy | None) -> str | None:
+            if hierarchy is None:
+                return None
+            member_of = hierarchy.path_of(threads[0]) if threads and hierarchy.mount != main.mount else None
+            if leaf and member_of and member_of.endswith(f"/{leaf}"):
+                return hierarchy.folder(member_of)
+            same = fs.inode(hierarchy.folder(path)) and is_within(member_of or path, path)
+            return hierarchy.folder(path) if same else None
+
+        cpus = self._cpus_of(threads)
+        return Binding(path, inode, cpus, len(threads), twin(self.layout.cpuacct), twin(self.layout.unified))
+
+    def _cpus_of(self, threads: list[int]) -> frozenset[int]:
+        cpus: set[int] = set()
+        for thread in threads[:: 1 + len(threads) // _AFFINITY_SAMPLE]:
+            with contextlib.suppress(OSError):
+                cpus |= os.sched_getaffinity(thread)
+            if cpus >= self.cpus:
+                break
+        return self.cpus if not cpus or cpus >= self.cpus else frozenset(cpus & self.cpus or cpus)
+
+
+def carved_name(record: Record) -> str:
+    return f"qos-{record.workload.name}"

@@ -1,0 +1,1 @@
+"""The kernel's cgroup file systems, v1 and v2."""

@@ -1,0 +1,91 @@
+"""Each kind of cgroup setting that the agent changes: how to read it, and the writes that set it."""
+
+import errno
+import os
+
+from qosagent.cgroups import fs
+
+IDLE = "idle"
+
+Step = tuple[str, str, str]  # the file, the text to write, and what the setting then reads
+
+
+class Knob:
+    """A setting that is one file. Settings are applied in rising `rank`, and restored in falling."""
+
+    def __init__(self, name: str, rank: int, default: str = "") -> None:
+        self.name = name
+        self.rank = rank
+        self.default = default
+
+    def read(self, folder: str) -> str:
+        return fs.read(f"{folder}/{self.name}")
+
+    def steps(self, current: str, value: str) -> list[Step]:
+        return [(self.name, value, value)]
+
+    def write(self, folder: str, step: Step) -> None:
+        fs.write(f"{folder}/{step[0]}", step[1])
+
+    def traces(self, value: str) -> tuple[str, ...]:
+        """What the setting may read, once it was set to `value`, without anyone else having chosen that."""
+        return (value,)
+
+    def may_restore(self, folder: str) -> bool:
+        return True
+
+
+class Weight(Knob):
+    """The weight and cpu.idle as one setting: an idle group has no weight, and leaves idle with the default one."""
+
+    def read(self, folder: str) -> str:
+        try:
+            if fs.read(f"{folder}/cpu.idle") == "1":
+                return IDLE
+        except fs.CgroupGone:
+            pass  # before Linux 5.15
+        return super().read(folder)
+
+    def steps(self, current: str, value: str) -> list[Step]:
+        if value == IDLE:
+            return [("cpu.idle", "1", IDLE)]
+        return [("cpu.idle", "0", self.default)] * (current == IDLE) + super().steps(current, value)
+
+    def traces(self, value: str) -> tuple[str, ...]:
+        return (IDLE, self.default) if value == IDLE else (value,)
+
+
+class Controller(Knob):
+    """Whether a v2 cgroup's children have the cpu controller."""
+
+    def read(self, folder: str) -> str:
+        return "+cpu" if "cpu" in super().read(folder).split() else "-cpu"
+
+    def write(self, folder: str, step: Step) -> None:
+        # The kernel may accept this by making the cgroup a thread root, whose ordinary children are then unusable.
+        is_domain = os.path.exists(f"{folder}/cgroup.type") and fs.read(f"{folder}/cgroup.type") == "domain"
+        if step[1] == "+cpu" and is_domain and fs.read(f"{folder}/cgroup.procs"):
+            raise OSError(errno.EBUSY, "it holds processes itself; move them into a child cgroup")
+        super().write(folder, step)
+
+    def may_restore(self, folder: str) -> bool:
+        """Turning it off would wipe what others have since set in the children."""
+        for child in fs.children(folder):
+            try:
+                if any(knob.read(child) != knob.default for knob in (self, WEIGHT_V2, MAX_V2)):
+                    return False
+            except fs.CgroupGone:
+                continue
+        return True
+
+
+CONTROLLER = Controller("cgroup.subtree_control", 0, "-cpu")
+WEIGHT_V2 = Weight("cpu.weight", 1, "100")
+BURST_V2 = Knob("cpu.max.burst", 2, "0")
+MAX_V2 = Knob("cpu.max", 4, "max 100000")
+WEIGHT_V1 = Weight("cpu.shares", 1, "1024")
+BURST_V1 = Knob("cpu.cfs_burst_us", 2, "0")
+PERIOD_V1 = Knob("cpu.cfs_period_us", 3, "100000")
+QUOTA_V1 = Knob("cpu.cfs_quota_us", 4, "-1")
+
+KNOBS = {k.name: k for k in (CONTROLLER, WEIGHT_V2, BURST_V2, MAX_V2, WEIGHT_V1, BURST_V1, PERIOD_V1, QUOTA_V1)}

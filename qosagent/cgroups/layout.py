@@ -1,0 +1,106 @@
+"""Where this host mounts its cgroup hierarchies, and which cgroups a process is in."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from cgroupspy.controllers import Controller
+from cgroupspy.nodes import Node
+
+from qosagent.cgroups import fs
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    mount: str
+    controller: str  # one of those in it, on v1; empty on v2
+    root: str = "/"  # the cgroup at the mount, where a container is shown only a part
+
+    @property
+    def is_v2(self) -> bool:
+        return not self.controller
+
+    def folder(self, path: str) -> str:
+        return self.mount + path.rstrip("/")
+
+    def path_of(self, pid: int) -> str | None:
+        try:
+            lines = fs.read(f"/proc/{pid}/cgroup").splitlines()
+        except OSError:
+            return None
+        for line in lines:
+            _, controllers, path = line.split(":", 2)
+            if self.controller in controllers.split(","):
+                return path.removeprefix(self.root.rstrip("/")) or "/"
+        return None
+
+    def threads(self, path: str) -> Iterator[int]:
+        """Those in the cgroup and below it."""
+        for folder in fs.subtree(self.folder(path)):
+            with contextlib.suppress(OSError):
+                if self.is_v2:
+                    found = [int(line) for line in fs.read(f"{folder}/cgroup.threads").split()]
+                else:
+                    found = Controller(Node(folder)).tasks
+                yield from filter(None, found)  # a thread of another pid namespace reads as 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    cpu: Hierarchy | None  # where the cpu controller is; None if the host has none
+    cpuacct: Hierarchy | None
+    unified: Hierarchy | None
+    mounts: tuple[str, ...]  # of every hierarchy
+
+    @property
+    def hierarchies(self) -> list[Hierarchy]:
+        """Those that CPU control and measurement use, each once, with the one that controls first."""
+        distinct: dict[str, Hierarchy] = {}
+        for hierarchy in filter(None, (self.cpu, self.cpuacct, self.unified)):
+            distinct.setdefault(hierarchy.mount, hierarchy)
+        return list(distinct.values())
+
+    @property
+    def main(self) -> Hierarchy | None:
+        """The hierarchy in which a workload's path is meant."""
+        return next(iter(self.hierarchies), None)
+
+    @property
+    def kind(self) -> str:
+        if self.cpu is None:
+            return "no cpu controller"
+        return "v2" if self.cpu.is_v2 else "hybrid" if self.unified else "v1"
+
+    def relative(self, path: str) -> str:
+        """The path below the hierarchy's root, from either that or a full path under a mount."""
+        if path.startswith("/sys/fs/cgroup/"):
+            path = str(Path(path).resolve())  # cpu is often a link to cpu,cpuacct
+        for mount in sorted((*self.mounts, "/sys/fs/cgroup"), key=len, reverse=True):
+            if is_within(path, mount):
+                return path.removeprefix(mount) or "/"
+        return path
+
+
+def is_within(path: str, outer: str) -> bool:
+    return path == outer or path.startswith(outer.rstrip("/") + "/")
+
+
+def detect(mountinfo: str | None = None) -> Layout:
+    found: dict[str, Hierarchy] = {}
+    mounts = []
+    for line in (fs.read("/proc/self/mountinfo") if mountinfo is None else mountinfo).splitlines():
+        before, _, after = line.partition(" - ")
+        kind, *_, options = after.split()
+        if kind not in ("cgroup", "cgroup2"):
+            continue
+        root, mount = (re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), field) for field in before.split()[3:5])
+        mounts.append(mount)
+        for controller in [""] if kind == "cgroup2" else {"cpu", "cpuacct"} & set(options.split(",")):
+            if controller not in found or (mount.startswith("/sys/fs/cgroup") and root == "/"):
+                found[controller] = Hierarchy(mount, controller, root)
+    cpu, unified = found.get("cpu"), found.get("")
+    if cpu is None and unified and "cpu" in fs.read(f"{unified.mount}/cgroup.controllers").split():
+        cpu = unified
+    return Layout(cpu, found.get("cpuacct"), unified, tuple(mounts))

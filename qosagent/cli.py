@@ -1,0 +1,25 @@
+"""What the programs' command lines share: exit codes, and errors without tracebacks."""
+
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from qosagent.model.errors import Refused
+
+SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+
+
+def run(program: click.Command, name: str) -> NoReturn:
+    try:
+        program(prog_name=name)
+    except Refused as error:
+        for line in str(error).splitlines():
+            click.echo(f"error: {line}", err=True)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        click.echo(f"error: {where}{error.strerror or error}. See qosctl doctor.", err=True)
+        sys.exit(1)
+    sys.exit(0)

@@ -1,0 +1,356 @@
+"""The qosctl command."""
+
+import contextlib
+import functools
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qosagent import __version__, cli
+from qosagent.ctl import flags, render
+from qosagent.ctl.client import Client
+from qosagent.model.errors import BadInput, Refused
+from qosagent.model.quantities import parse_seconds
+from qosagent.model.wire import DEFAULT_RUNTIME_DIR, FAILING, SOCKET_NAME, Json, State
+
+_SOCKET_HELP = f"The agent's socket. [default: $QOS_SOCKET, or {DEFAULT_RUNTIME_DIR}/{SOCKET_NAME}]"
+
+
+def _client(path: str | None) -> Client:
+    path = path or click.get_current_context().find_root().params.get("socket") or os.environ.get("QOS_SOCKET")
+    return Client(path or f"{DEFAULT_RUNTIME_DIR}/{SOCKET_NAME}")
+
+
+def _names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    with context, contextlib.suppress(Refused):
+        workloads = _client(context.params.get("socket")).ask("status")["workloads"]
+        return [workload["name"] for workload in workloads if workload["name"].startswith(start)]
+    return []
+
+
+def _seconds(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    try:
+        seconds = None if text is None else parse_seconds(text)
+    except ValueError as error:
+        raise BadInput(f"{option.opts[0]}: {error}") from None
+    if seconds == 0:
+        raise BadInput(f"{option.opts[0]}: it cannot be zero. Write a longer time.")
+    return seconds
+
+
+def with_agent(command: Callable[..., None]) -> Callable[..., None]:
+    """Takes --socket after the command as well as before it, and passes a client."""
+
+    @click.option("--socket", metavar="PATH", help=_SOCKET_HELP)
+    @functools.wraps(command)
+    def wrapper(socket: str | None, **values: Any) -> None:
+        command(_client(socket), **values)
+
+    return wrapper
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+name_argument = click.argument("name", shell_complete=_names)
+optional_name = click.argument("name", required=False, shell_complete=_names)
+
+
+@click.group(context_settings=cli.SETTINGS)
+@click.version_option(__version__)
+@click.option("--socket", metavar="PATH", help=_SOCKET_HELP)
+def qosctl(socket: str | None) -> None:
+    """Sets and shows the SLAs that the agent on this host keeps.
+
+    \b
+    Examples:
+      qosctl set-sla cache --unit redis-server.service --p99 2ms --probe redis://127.0.0.1
+      qosctl set-sla backup --unit backup.service --best-effort
+      qosctl status
+    """
+
+
+def _ask_with_flags(client: Client, op: str, **arguments: object) -> Json:
+    try:
+        return client.ask(op, **arguments)
+    except BadInput as error:
+        raise BadInput(flags.with_flag_names(str(error))) from None
+
+
+@qosctl.command("set-sla")
+@name_argument
+@flags.options(flags.ATTACH_FLAGS + flags.SLA_FLAGS)
+@click.option("--unset", metavar="FIELD", multiple=True, help="Remove a field, such as cpu.max or sla.")
+@json_option
+@with_agent
+def set_sla(client: Client, name: str, unset: tuple[str, ...], as_json: bool, **values: Any) -> None:
+    """Add a workload, or change what is given of an existing one.
+
+    \b
+    Examples:
+      qosctl set-sla db --unit postgresql@16-main --stall 5%
+      qosctl set-sla api --unit api.service --p99 20ms --probe http://127.0.0.1:8000/health
+      qosctl set-sla api --p99 20ms --prometheus http://127.0.0.1:8000/metrics --metric request_seconds
+      qosctl set-sla train --pid 4242 --rate 2 --log train.log --pattern 'step (\\d+)'
+      qosctl set-sla batch --cgroup /batch --best-effort --cpu-max 4
+      qosctl set-sla batch --unset cpu.max
+    """
+    fields = flags.given(values)
+    old = client.ask("spec", name=name)["spec"]
+    spec = flags.changed(old or {"name": name}, fields, unset)
+    if old is None and "attach" not in spec:
+        raise BadInput(f"there is no workload {name} yet. Say what it is with --unit, --cgroup or --pid.")
+    render.outcome(_ask_with_flags(client, "put", specs=[spec], expected={name: old}), as_json)
+
+
+@qosctl.command()
+@click.argument("name")
+@click.argument("command", nargs=-1, required=True)
+@flags.options(flags.SLA_FLAGS)
+@with_agent
+def run(client: Client, name: str, command: tuple[str, ...], **values: Any) -> None:
+    """Run a program as a workload, in the foreground, and pass on its exit code.
+
+    \b
+    Examples:
+      qosctl run build --best-effort -- make -j16
+      qosctl run live --fps 30 -- ffmpeg -i in.mkv out.mp4
+      qosctl run api --p99 20ms -- python serve.py      # reports to the socket in $QOS_STATSD
+    """
+    from qosagent.launch import program
+
+    spec = flags.changed({"name": name}, flags.given(values))
+    if shutil.which(command[0]) is None:
+        raise BadInput(f"{command[0]} is not a program that can be run. Check its path and its permissions.")
+    if "signal" not in spec and "rate" in spec.get("sla", {}) and program.ffmpeg_position(list(command)) is not None:
+        spec["signal"] = {"ffmpeg": {}}
+    result = _ask_with_flags(client, "run", spec=spec)
+    unenforced = [
+        f"{name}: {w['reason']}" for w in result["workloads"] if w["state"] in (State.UNENFORCED, State.PAUSED)
+    ]
+    render.outcome({"workloads": [], "warnings": result["warnings"] + unenforced}, False)
+    program.become(list(command), result["statsd"], result["cpus"], "ffmpeg" in spec.get("signal", {}))
+
+
+@qosctl.command()
+@click.option(
+    "-f", "--file", "paths", type=click.Path(), multiple=True, required=True, help="YAML or JSON; - for stdin."
+)
+@click.option("--check", is_flag=True, help="Only validate. Needs no agent.")
+@json_option
+@with_agent
+def apply(client: Client, paths: tuple[str, ...], check: bool, as_json: bool) -> None:
+    """Add or replace the workloads in a file: all of them, or none.
+
+    \b
+    Examples:
+      qosctl apply -f workloads.yaml
+      qosctl apply -f workloads.yaml --check --json      # prints them in canonical form
+    """
+    from qosagent import files
+
+    documents = files.load_workloads([Path(path) for path in paths], anchor=not check)
+    if not documents:
+        raise BadInput(f"{paths[0]}: there is no workload in it. Write at least name: NAME.")
+    specs = [workload.canonical() for workload, _ in documents]
+    if not check:
+        render.outcome(client.ask("put", specs=specs), as_json)
+    elif as_json:
+        render.print_json(specs)
+    else:
+        click.echo("valid: " + ", ".join(spec["name"] for spec in specs))
+
+
+@qosctl.command()
+@optional_name
+@click.option("--check", is_flag=True, help="Exit with 1 if any is violated, no-signal or unenforced.")
+@json_option
+@with_agent
+def status(client: Client, name: str | None, check: bool, as_json: bool) -> None:
+    """Show each workload's state, and the reason for it.
+
+    \b
+    Examples:
+      qosctl status
+      qosctl status api --check --json
+    """
+    result = client.ask("status", name=name)
+    if as_json:
+        render.print_json(result)
+    else:
+        click.echo(render.status_table(result["workloads"]))
+        if result["dry_run"]:
+            click.echo("The agent is on a dry run, and changes nothing.")
+    if check and any(workload["state"] in FAILING for workload in result["workloads"]):
+        sys.exit(1)
+
+
+@qosctl.command()
+@click.option("--interval", metavar="TIME", default="1s", show_default=True, callback=_seconds, help="Between screens.")
+@click.option("--count", "-n", type=click.IntRange(1), help="Stop after so many. [default: 1, unless on a terminal]")
+@json_option
+@with_agent
+def top(client: Client, interval: float, count: int | None, as_json: bool) -> None:
+    """Watch the workloads, the worst first. q or Ctrl-C ends it.
+
+    \b
+    Examples:
+      qosctl top
+      qosctl top --json --count 60 > minute.jsonl
+    """
+    from qosagent.ctl.top import watch
+
+    watch(client, interval, count, as_json)
+
+
+@qosctl.command()
+@name_argument
+@json_option
+@with_agent
+def explain(client: Client, name: str, as_json: bool) -> None:
+    """Say why a workload is in its state, and who competes with it.
+
+    \b
+    Example:
+      qosctl explain api
+    """
+    from qosagent.ctl.explain import explanation
+
+    workload = client.ask("status", name=name)["workloads"][0]
+    lines = explanation(workload, [w for w in client.ask("status")["workloads"] if w["name"] != name] + [workload])
+    if as_json:
+        render.print_json(workload | {"explanation": lines})
+    else:
+        click.echo("\n  ".join(map(render.plain, lines)))
+
+
+@qosctl.command()
+@name_argument
+@click.option("--step", metavar="TIME", default="3s", show_default=True, callback=_seconds, help="At each allocation.")
+@json_option
+@with_agent
+def calibrate(client: Client, name: str, step: float, as_json: bool) -> None:
+    """Measure a workload at several allocations, and store its model for the open-loop policy.
+
+    Run it under the workload's usual load. It slows the workload down while it lasts.
+
+    \b
+    Example:
+      qosctl calibrate encode && qosctl set-sla encode --cpu-policy open-loop
+    """
+    from qosagent.ctl.calibrate import calibrate_workload
+
+    calibrate_workload(client, name, step, as_json)
+
+
+@qosctl.command()
+@json_option
+@with_agent
+def changes(client: Client, as_json: bool) -> None:
+    """List each setting that the agent holds: its original, its current value, and why.
+
+    \b
+    Example:
+      qosctl changes
+    """
+    result = client.ask("changes")
+    keys = ("cgroup", "setting", "original", "current", "why")
+    if as_json:
+        render.print_json(result)
+    elif rows := [[change[key] for key in keys] for change in result["changes"]]:
+        click.echo(render.table([key.upper() for key in keys], rows))
+    else:
+        click.echo("The agent holds no setting.")
+
+
+@qosctl.command()
+@optional_name
+@click.option("--for", "seconds", metavar="TIME", callback=_seconds, help="Resume by itself after this long.")
+@json_option
+@with_agent
+def pause(client: Client, name: str | None, seconds: float | None, as_json: bool) -> None:
+    """Put back the originals and leave them alone, for one workload or all. Outlasts a restart.
+
+    \b
+    Examples:
+      qosctl pause
+      qosctl pause batch --for 1h
+    """
+    render.outcome(client.ask("pause", name=name, seconds=seconds), as_json)
+
+
+@qosctl.command()
+@optional_name
+@json_option
+@with_agent
+def resume(client: Client, name: str | None, as_json: bool) -> None:
+    """End a pause, for one workload or all.
+
+    \b
+    Example:
+      qosctl resume batch
+    """
+    render.outcome(client.ask("resume", name=name), as_json)
+
+
+@qosctl.command()
+@name_argument
+@json_option
+@with_agent
+def remove(client: Client, name: str, as_json: bool) -> None:
+    """Forget a workload and put back its settings. Its processes keep running.
+
+    \b
+    Example:
+      qosctl remove batch
+    """
+    client.ask("remove", name=name)
+    if as_json:
+        render.print_json({"removed": name})
+    else:
+        click.echo(f"{name} removed")
+
+
+@qosctl.command()
+@json_option
+@with_agent
+def doctor(client: Client, as_json: bool) -> None:
+    """Show what this host supports, and how to get what it lacks. Needs no agent.
+
+    \b
+    Example:
+      qosctl doctor
+    """
+    from qosagent.ctl.doctor import findings
+
+    found = findings(client)
+    if as_json:
+        render.print_json({"checks": found})
+    else:
+        rows = [(f["check"], f["result"], ". ".join(filter(None, (f["detail"], f["remedy"])))) for f in found]
+        click.echo(render.table(("CHECK", "RESULT", "DETAIL"), rows))
+    if any(finding["result"] == "fail" for finding in found):
+        sys.exit(1)
+
+
+@qosctl.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands, flags and workload names.
+
+    \b
+    Example:
+      source <(qosctl completion bash)
+    """
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(completer(qosctl, {}, "qosctl", "_QOSCTL_COMPLETE").source())
+
+
+def main() -> None:
+    cli.run(qosctl, "qosctl")

@@ -1,0 +1,85 @@
+"""What this host supports, and how to get what it lacks."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from qosagent import __version__
+from qosagent.attach import systemd
+from qosagent.cgroups import fs, layout
+from qosagent.ctl.client import Client
+from qosagent.model.errors import Refused
+from qosagent.model.wire import Json
+
+LOW_SPACE_BYTES = 16 << 20
+
+
+def _finding(check: str, good: bool, detail: str, remedy: str, lack: str = "warn") -> Json:
+    return {"check": check, "result": "ok" if good else lack, "detail": detail, "remedy": None if good else remedy}
+
+
+def _kernel_has(cpu: layout.Hierarchy, name: str) -> bool | None:
+    """None if there is no cgroup to look in: on v2 the root has no cpu settings."""
+    weight = "cpu.weight" if cpu.is_v2 else "cpu.shares"
+    folder = next((f for f in (cpu.mount, *fs.children(cpu.mount)) if os.path.exists(f"{f}/{weight}")), None)
+    return os.path.exists(f"{folder}/{name}") if folder else None
+
+
+def _host() -> Iterator[Json]:
+    host = layout.detect()
+    cpu = host.cpu
+    detail = f"{host.kind}, with the cpu controller at {cpu.mount}" if cpu else "no cpu controller is mounted"
+    yield _finding("cgroups", cpu is not None, detail, "Mount cgroup2, and boot without cgroup_disable=cpu.", "fail")
+    if cpu:
+        if os.statvfs(cpu.mount).f_flag & os.ST_RDONLY:
+            yield _finding("access", False, f"{cpu.mount} is read-only", "Run the agent on the host itself.", "fail")
+        for check, name, use, remedy in (
+            (
+                "quotas",
+                "cpu.max" if cpu.is_v2 else "cpu.cfs_quota_us",
+                "caps",
+                "Use a kernel with CONFIG_CFS_BANDWIDTH.",
+            ),
+            ("cpu.idle", "cpu.idle", "best-effort work", "Use Linux 5.15 or later; the least weight stands in for it."),
+        ):
+            if (present := _kernel_has(cpu, name)) is not None:
+                yield _finding(check, present, f"{name}, for {use}, is {'there' if present else 'missing'}", remedy)
+    try:
+        pressure = host.unified is not None and bool(Path("/proc/pressure/cpu").read_text())
+    except OSError:
+        pressure = False
+    detail = "waiting is read from " + ("cpu.pressure" if pressure else "each thread, which costs more")
+    yield _finding("pressure", pressure, detail, "Boot with psi=1, and with cgroup v2 mounted.")
+    try:
+        if not systemd.is_running():
+            raise Refused("it is not running, so there are no units")
+        systemd.Systemd().cgroup_of("init.scope")
+        yield _finding("systemd", True, "units can be looked up over D-Bus", "")
+    except Refused as error:
+        yield _finding("systemd", False, str(error), "Attach by --cgroup or --pid, or use qosctl run.")
+
+
+def _agent(client: Client) -> Iterator[Json]:
+    try:
+        about = client.ask("about")
+    except Refused as error:
+        detail, _, remedy = str(error).partition(". ")
+        yield _finding("agent", False, detail, remedy)
+        return
+    detail = f"version {about['version']}, pid {about['pid']}" + (", a dry run" if about["dry_run"] else "")
+    yield _finding("agent", about["version"] == __version__, detail, f"Restart it: this qosctl is {__version__}.")
+    detail = f"http://{about['metrics']}/metrics" if about["metrics"] else "not served"
+    yield _finding("metrics", bool(about["metrics"]), detail, "Set metrics_listen to a free address.")
+    yield _finding("statsd", os.path.exists(about["statsd"]), about["statsd"], "Restart the agent.", "fail")
+    if about.get("reload_error"):
+        yield _finding("reload", False, about["reload_error"], "Mend that, and reload again.", "fail")
+    if os.path.isdir(about["state_dir"]):
+        free = shutil.disk_usage(about["state_dir"]).free
+        yield _finding(
+            "state", free > LOW_SPACE_BYTES, f"{free >> 20} MiB free in {about['state_dir']}", "Free some space."
+        )
+
+
+def findings(client: Client) -> list[Json]:
+    return [*_host(), *_agent(client)]

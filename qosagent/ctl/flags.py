@@ -1,0 +1,173 @@
+"""The flags of `set-sla` and `run`, and how they change a workload document."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import click
+
+from qosagent.model import quantities as q
+from qosagent.model.errors import BadInput
+from qosagent.model.wire import Json
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PARSERS: dict[str, Callable[[str], object]] = {
+    "TIME": q.parse_seconds,
+    "CORES": q.parse_cores,
+    "SHARE": q.parse_share,
+    "RATE": q.parse_rate,
+    "WEIGHT": q.parse_number,
+    "BANDWIDTH": q.parse_bits_per_s,
+    "SIZE": q.parse_bytes,
+}
+
+
+@dataclass(frozen=True)
+class Flag:
+    names: str
+    field: str
+    kind: str | None  # None for a switch
+    help: str
+
+    @property
+    def name(self) -> str:
+        return self.names.split()[0].partition("/")[0]
+
+    @property
+    def key(self) -> str:
+        return self.name[2:].replace("-", "_")
+
+
+ATTACH_FLAGS = [
+    Flag("--unit", "attach.unit", "UNIT", "A systemd unit."),
+    Flag("--cgroup", "attach.cgroup", "PATH", "A cgroup, as in /proc/PID/cgroup or under /sys/fs/cgroup."),
+    Flag("--pid", "attach.pid", "PID", "A process, with its descendants."),
+    Flag("--container", "attach.container", "NAME", "A container (stored, not enforced)."),
+]
+SLA_FLAGS = [
+    *(
+        Flag(f"--{p}", f"sla.latency.{p}", "TIME", f"The {p} latency target.")
+        for p in ("p50", "p90", "p95", "p99", "p999")
+    ),
+    Flag("--rate --fps", "sla.rate", "RATE", "Units of work a second, at least."),
+    Flag("--stall", "sla.stall", "SHARE", "Time spent waiting for a CPU, at most. Needs no signal."),
+    Flag("--window", "sla.window", "TIME", "What the state is judged over (10s)."),
+    Flag("--best-effort/--no-best-effort", "best_effort", None, "No target: run on what others leave."),
+    Flag("--priority", "priority", "N", "0 to 1000 (100); the lowest gives way first."),
+    Flag("--tenant", "tenant", "NAME", "Spare CPU is shared by tenant first."),
+    Flag("--observe/--enforce", "mode", None, "Measure and report, but change nothing."),
+    Flag("--prometheus", "signal.prometheus.url", "URL", "Read the signal from this endpoint."),
+    Flag("--metric", "signal.prometheus.latency", "SELECTOR", "Its histogram or summary; for a rate, its counter."),
+    Flag("--work-metric", "signal.prometheus.work", "SELECTOR", "Its counter, beside a latency metric."),
+    Flag("--probe", "signal.probe.url", "URL", "Time requests to an http(s)://, redis:// or tcp:// URL."),
+    Flag("--log", "signal.log.path", "PATH", "Read the signal from this file."),
+    Flag("--pattern", "signal.log.pattern", "REGEX", "The lines that count, such as 'step (\\d+)'."),
+    Flag("--ffmpeg", "signal.ffmpeg", None, "Read the frame rate from ffmpeg's progress."),
+    Flag("--cpu-min", "cpu.min", "CORES", "A floor, such as 0.5, 500m or 50%."),
+    Flag("--cpu-max", "cpu.max", "CORES", "A cap."),
+    Flag("--cpu-weight", "cpu.weight", "WEIGHT", "Its part of the spare CPU (1)."),
+    Flag("--cpu-policy", "cpu.policy", "POLICY", "adaptive or open-loop."),
+    *(
+        Flag(f"--{field.replace('.', '-').replace('_', '-')}", field, kind, f"{field} (stored, not enforced).")
+        for field, kind in {
+            "net.min": "BANDWIDTH",
+            "net.max": "BANDWIDTH",
+            "net.weight": "WEIGHT",
+            "net.ingress_max": "BANDWIDTH",
+            "io.max": "BANDWIDTH",
+            "gpu.min": "SHARE",
+            "gpu.max": "SHARE",
+            "gpu.weight": "WEIGHT",
+            "gpu.memory": "SIZE",
+            "gpu.count": "N",
+            "gpu.remote": None,
+        }.items()
+    ),
+]
+_ALL = ATTACH_FLAGS + SLA_FLAGS
+
+
+def options(flags: Sequence[Flag]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for flag in reversed(flags):
+            kind: dict[str, Any] = (
+                {"metavar": flag.kind, "multiple": True} if flag.kind else {"is_flag": True, "default": None}
+            )
+            command = click.option(*flag.names.split(), flag.key, help=flag.help, **kind)(command)
+        return command
+
+    return decorate
+
+
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that the flags set. Quantities are checked here, so that a slip is reported without an agent."""
+    fields: dict[str, Any] = {}
+    for flag in _ALL:
+        value = values.get(flag.key)
+        if value is None or value == ():
+            continue
+        if flag.kind and len(set(value)) > 1:
+            raise BadInput(f"{flag.name} is given twice. Keep one.")
+        value = fields[flag.field] = value[0] if flag.kind else value
+        try:
+            _PARSERS.get(flag.kind or "", str)(value)
+        except ValueError as error:
+            raise BadInput(f"{flag.name}: {flag.field}: {error}") from None
+    if "mode" in fields:
+        fields["mode"] = "observe" if fields["mode"] else "enforce"
+    if fields.pop("signal.ffmpeg", False):
+        fields["signal.ffmpeg"] = {}
+    if fields.get("signal.log.path"):
+        fields["signal.log.path"] = os.path.abspath(fields["signal.log.path"])
+    return fields
+
+
+def _unset(document: Json, field: str) -> None:
+    """`field` is a path such as `cpu.max`, or a flag's name without its dashes."""
+    from qosagent.model.validation import keys_at
+    from qosagent.model.workload import Workload
+
+    by_flag = {name.partition("/")[0][2:]: flag.field for flag in _ALL for name in flag.names.split()}
+    path = by_flag.get(field.lstrip("-"), field).removesuffix(".url" if "." not in field else "\0").split(".")
+    for depth, key in enumerate(path):
+        if key not in (known := keys_at(Workload, tuple(path[:depth]))) or key == "name":
+            raise BadInput(
+                f"--unset: there is no field {field} to unset. The keys there are: {', '.join(known) or 'none'}."
+            )
+    if path[0] == "attach" and path[-1] in document.get("attach", {}):
+        path = ["attach"]
+    section = document
+    for key in path[:-1]:
+        section = section.get(key, {})
+    section.pop(path[-1], None)
+    if path[0] == "gpu" and not document.get("gpu"):
+        document.pop("gpu", None)
+
+
+def changed(document: Json, fields: Mapping[str, Any], unset: Sequence[str] = ()) -> Json:
+    document, fields = copy.deepcopy(document), dict(fields)
+    for field in unset:
+        _unset(document, field)
+    for section in ("attach", "signal"):  # each is of one kind, so a new kind replaces the old
+        if kinds := {field.split(".")[1] for field in fields if field.startswith(f"{section}.")}:
+            document[section] = {kind: value for kind, value in document.get(section, {}).items() if kind in kinds}
+    has_latency = document.get("sla", {}).get("latency") or any(field.startswith("sla.latency") for field in fields)
+    has_rate = "rate" in document.get("sla", {}) or "sla.rate" in fields
+    if has_rate and not has_latency and "signal.prometheus.latency" in fields:
+        fields.setdefault("signal.prometheus.work", fields.pop("signal.prometheus.latency"))
+    for field, value in fields.items():
+        *path, last = field.split(".")
+        inner = document
+        for key in path:
+            inner = inner.setdefault(key, {})
+        inner[last] = value
+    return document
+
+
+def with_flag_names(message: str) -> str:
+    """Puts the flag before each line of an error that begins with its field."""
+    flags = {flag.field: f"{flag.name}: " for flag in _ALL}
+    return "\n".join(flags.get(line.partition(":")[0], "") + line for line in message.splitlines())

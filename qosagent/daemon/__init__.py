@@ -1,0 +1,1 @@
+"""The qosagent program: its configuration, its tick, its API and its metrics."""

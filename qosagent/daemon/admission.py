@@ -1,0 +1,115 @@
+"""Decides whether a change to the node's workloads may be made, and what to warn of once it is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from qosagent.attach import process
+from qosagent.attach.resolver import Resolver
+from qosagent.cgroups.binding import Absence, Binding
+from qosagent.daemon.managed import Posting
+from qosagent.model.errors import Refused
+from qosagent.model.quantities import format_cpu_list
+from qosagent.model.validation import MAX_WORKLOADS
+from qosagent.model.workload import Workload
+from qosagent.state.store import FILE, Record
+
+
+def check_origin(record: Record, origin: str) -> None:
+    name = record.workload.name
+    if record.origin == origin:
+        return
+    if record.origin == FILE:
+        raise Refused(f"{name} is defined in {record.place}. Change it there, and reload the agent (SIGHUP).")
+    raise Refused(f"{name} is defined by {record.origin}. Rename this one, or run qosctl remove {name} first.")
+
+
+def record_for(workload: Workload, origin: str, place: str, old: Record | None) -> Record:
+    """The record to store; what belongs to the running thing, not to the document, carries over."""
+    if old is None:
+        old = Record(workload, origin)
+    pid = workload.attach and workload.attach.pid
+    same = old.workload.attach == workload.attach
+    pinned = old.process if same and old.process else process.identity(pid) if pid else None
+    if pid and pinned is None:
+        if origin != FILE:
+            raise Refused(f"there is no process {pid}. Check the pid.")
+        pinned = "ended"
+    new = replace(old, workload=workload, place=place, process=pinned, launched=old.launched if same else None)
+    return old if new == old else new
+
+
+def _cgroup_of(workload: Workload, resolver: Resolver) -> str | None:
+    attach = workload.attach
+    if attach is None or not attach.is_direct:
+        return None
+    if attach.unit == "-.slice":
+        return "/"
+    if attach.unit and resolver.systemd:
+        try:
+            return resolver.systemd.cgroup_of(attach.unit) or None
+        except Refused:
+            return None  # it shows in the workload's state
+    return resolver.layout.relative(attach.cgroup) if attach.cgroup else None
+
+
+def check_targets(
+    changed: Sequence[Record], records: Mapping[str, Record], roster: Mapping[str, Posting], resolver: Resolver
+) -> None:
+    """Refuses what must never be throttled, and two workloads on the same thing."""
+    names = {record.workload.name for record in changed}
+    taken: dict[object, str] = {}
+    for name in records.keys() - names:
+        taken[str(records[name].workload.attach)] = name
+        if name in roster and isinstance(place := roster[name].place, Binding):
+            taken[place.path] = name
+    for record in changed:
+        workload = record.workload
+        if workload.attach is None or not workload.attach.is_direct:
+            continue
+        where = f"{record.place}: attach" if record.place else workload.name
+        path, pid = _cgroup_of(workload, resolver), workload.attach.pid
+        alive = pid and process.identity(pid) == record.process
+        refusal = resolver.guard.cgroup(path) if path else resolver.guard.process(pid) if pid and alive else None
+        if refusal:
+            raise Refused(f"{where}: {refusal}.")
+        for key in filter(None, (str(workload.attach), path)):
+            if (other := taken.setdefault(key, workload.name)) != workload.name:
+                raise Refused(f"{where}: {workload.attach} already belongs to {other}. Change or remove that one.")
+
+
+def check_capacity(records: Mapping[str, Record], cpus: frozenset[int]) -> None:
+    if len(records) > MAX_WORKLOADS:
+        raise Refused(f"a node takes at most {MAX_WORKLOADS} workloads. Remove some.")
+    floors = {name: round(floor * 1000) for name, r in records.items() if (floor := r.workload.cpu.min)}
+    if (total := sum(floors.values())) > 1000 * len(cpus):
+        largest = ", ".join(f"{name} {floors[name] / 1000:g}" for name in sorted(floors, key=lambda n: -floors[n])[:5])
+        raise Refused(
+            f"the floors (cpu.min) would add up to {total / 1000:g} cores, and this node shares out {len(cpus)} "
+            f"(CPUs {format_cpu_list(cpus)}). Lower some; the largest are {largest}."
+        )
+
+
+def warnings(names: Sequence[str], roster: Mapping[str, Posting], limits: Mapping[str, float]) -> list[str]:
+    """What would make an SLA useless, though it is valid."""
+    yielding = [
+        (name, p.place.cpus)
+        for name, p in roster.items()
+        if isinstance(p.place, Binding) and p.record.workload.mode == "enforce"
+    ]
+    found = []
+    for name in filter(roster.__contains__, names):
+        workload, place = roster[name].record.workload, roster[name].place
+        if workload.signal.probe and workload.signal.probe.url.lower().startswith("tcp"):
+            found.append(f"{name}: a TCP probe times the kernel's handshake, not the service. Prefer HTTP or Redis.")
+        if isinstance(place, Absence) or not (workload.sla.has_target or workload.cpu.min):
+            continue
+        if not place.threads:
+            found.append(f"{name}: {place.path} holds no processes, so this protects nothing yet.")
+        if limits.get(place.path, float("inf")) < (workload.cpu.min or 0):
+            found.append(f"{name}: its own quota of {limits[place.path]:g} cores stays a ceiling, below its cpu.min.")
+        if workload.mode == "enforce" and not any(other != name and cpus & place.cpus for other, cpus in yielding):
+            found.append(
+                f"{name}: no managed neighbour on its CPUs can yield to it. "
+                "Mark one, as in: qosctl set-sla batch --unit batch.service --best-effort"
+            )
+    return found

@@ -1,0 +1,171 @@
+"""The running agent: starts its threads, answers signals, and puts everything back when it ends."""
+
+import contextlib
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from qosagent import __version__, files
+from qosagent.attach.guard import Guard
+from qosagent.attach.resolver import Resolver
+from qosagent.cgroups import layout
+from qosagent.daemon import api, metrics
+from qosagent.daemon.keeper import Keeper
+from qosagent.daemon.operations import Operations
+from qosagent.daemon.registry import Registry, cgroup_maker
+from qosagent.daemon.routing import Routing
+from qosagent.daemon.tick import Tick
+from qosagent.model.config import Config
+from qosagent.model.errors import Refused
+from qosagent.model.wire import SOCKET_NAME, Json
+from qosagent.state import store
+from qosagent.state.journal import Journal
+from qosagent.state.settings import CARVED, Settings
+
+SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP}
+NICENESS = -10  # it has to run on time when the host is at its busiest
+_FIXED_AT_START = ("runtime_dir", "state_dir", "socket_group", "metrics_listen")
+
+log = logging.getLogger(__name__)
+
+
+def _notify(message: str) -> None:
+    """sd_notify(3)."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, contextlib.suppress(OSError):
+            sender.sendto(message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)
+
+
+def _prepare_process() -> None:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # two descriptors stay open for each workload
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, 0, NICENESS)
+    sys.setswitchinterval(0.0005)  # the tick asks for the interpreter's lock again after every system call
+
+
+class Agent:
+    """SIGNALS must be blocked before one is made, so that every thread inherits that."""
+
+    def __init__(self, config_path: Path, dry_run: bool) -> None:
+        self._config_path = config_path
+        self._config = config = files.load_config(config_path)
+        self._documents = files.load_workload_folder(config_path)
+        state_dir, self._runtime_dir = Path(config.state_dir), Path(config.runtime_dir)
+        if not dry_run:
+            store.lock(state_dir, 0o700)
+        if dry_run or self._runtime_dir.resolve() != state_dir.resolve():
+            store.lock(self._runtime_dir, 0o755)
+        _prepare_process()
+
+        self._layout = layout.detect()
+        public = self._runtime_dir / "public"  # never recreated: containers have it mounted
+        self._facts: Json = {"dry_run": dry_run, "statsd": str(public / "statsd.sock"), "metrics": None}
+        self._settings = Settings(None if dry_run else Journal(state_dir))
+        try:
+            public.mkdir(exist_ok=True)
+            public.chmod(0o755)
+            self._routing = Routing(self._facts["statsd"], self._layout.main)
+            self._tick = Tick(self._layout, self._settings, self._routing.update)
+            guard = Guard(self._layout, config.never_touch)
+            self._resolver = Resolver(self._layout, guard, files.online_cpus(), cgroup_maker(self._tick, CARVED))
+            self._registry = Registry(state_dir, Keeper(self._resolver, self._tick, dry_run), self._tick, dry_run)
+            operations = Operations(self._registry, self._tick, lambda: self._config, self._facts)
+            self._server = api.Server(str(self._runtime_dir / SOCKET_NAME), config.socket_group, operations)
+        except OSError as error:
+            raise Refused(
+                f"cannot make the sockets in {self._runtime_dir}: {error}. Set another runtime_dir."
+            ) from None
+
+    def _configure(self, config: Config) -> None:
+        self._config = config
+        self._resolver.guard = Guard(self._layout, config.never_touch)
+        self._resolver.cpus = config.cpu.cpus or files.online_cpus()
+        self._tick.period_s = config.tick
+        self._tick.tenants = {name: tenant.weight for name, tenant in config.tenants.items()}
+        if self._tick.actuator:
+            self._tick.actuator.off_limits = self._resolver.guard.listed
+
+    def _reload(self) -> None:
+        old = self._config
+        try:
+            config, documents = files.load_config(self._config_path), files.load_workload_folder(self._config_path)
+            if fixed := [key for key in _FIXED_AT_START if getattr(config, key) != getattr(old, key)]:
+                raise Refused(f"{self._config_path}: {fixed[0]}: this cannot change while it runs. Restart the agent.")
+            with self._registry.lock:
+                self._configure(config)
+                try:
+                    self._registry.load_files(documents)
+                except Refused:
+                    self._configure(old)
+                    raise
+        except Refused as error:
+            log.error("not reloaded, and nothing has changed: %s", error)
+            self._facts["reload_error"] = str(error)
+        else:
+            log.info("reloaded; workloads from files: %d", len(documents))
+            self._facts["reload_error"] = None
+
+    def _start(self) -> list[threading.Thread]:
+        self._configure(self._config)
+        self._registry.load_files(self._documents, at_start=True)
+        del self._documents
+        if self._config.metrics_listen != "off":
+            try:
+                self._facts["metrics"] = metrics.serve(self._config.metrics_listen, self._tick, self._routing.statsd)
+            except OSError as error:  # SLAs matter more than their metrics
+                log.error("no metrics on %s: %s. Change metrics_listen.", self._config.metrics_listen, error)
+        jobs: dict[str, Callable[[], None]] = {
+            "tick": self._tick.serve,
+            "statsd": self._routing.statsd.serve,
+            "pollers": self._routing.pollers.serve,
+            "keeper": self._registry.serve,
+            "api": lambda: self._server.serve_forever(poll_interval=3600),
+        }
+        threads = [threading.Thread(target=job, name=name, daemon=True) for name, job in jobs.items()]
+        for thread in threads:
+            thread.start()
+            self._tick.await_roster()
+        return threads
+
+    def run(self) -> None:
+        try:
+            threads = self._start()
+            dry = ", as a dry run" if self._facts["dry_run"] else ""
+            log.info("qosagent %s is ready on cgroup %s%s", __version__, self._layout.kind, dry)
+            _notify("READY=1")
+            self._supervise(threads)
+        finally:
+            self._stop()
+
+    def _supervise(self, threads: list[threading.Thread]) -> None:
+        ticks = -1
+        while True:
+            received = signal.sigtimedwait(SIGNALS, 1.0)
+            if received and received.si_signo != signal.SIGHUP:
+                return
+            if received:
+                self._reload()
+            if dead := [thread.name for thread in threads if not thread.is_alive()]:
+                raise Refused(f"its {dead[0]} thread failed, so the agent has stopped. Please report the log above.")
+            if ticks != (ticks := self._tick.count):
+                _notify("WATCHDOG=1")
+
+    def _stop(self) -> None:
+        """The locks are kept until the process ends, so that nothing is changed again."""
+        _notify("STOPPING=1")
+        self._tick.stop()
+        self._routing.pollers.stop()
+        self._registry.lock.acquire(timeout=10)
+        self._tick.lock.acquire(timeout=10)
+        for path in (self._runtime_dir / SOCKET_NAME, Path(self._facts["statsd"])):
+            path.unlink(missing_ok=True)
+        if failures := self._settings.restore_all():
+            raise Refused("\n".join([*failures, "Run qosagent restore to try again."]))
+        log.info("stopped, with every setting put back")

@@ -1,0 +1,100 @@
+"""Prometheus metrics, built at each scrape from what the tick last published."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from qosagent import __version__
+from qosagent.daemon.tick import Tick
+from qosagent.model.config import split_address
+from qosagent.model.wire import State
+from qosagent.signals.statsd import Listener
+
+_GAUGES = {
+    "latency_target_seconds": ("The latency target.", "percentile"),
+    "latency_seconds": ("The latency over the SLA's window.", "percentile"),
+    "rate_target": ("The rate target, in units of work a second.",),
+    "rate": ("Units of work a second over the SLA's window.",),
+    "stall_target_ratio": ("The stall target.",),
+    "stall_ratio": ("The share of the SLA's window spent waiting for a CPU.",),
+    "cpu_used_cores": ("Cores used over the last second.",),
+    "cpu_granted_cores": ("Cores allotted by the last decision.",),
+    "state": ("1 for the workload's present state, 0 for the others.", "state"),
+}
+
+
+class _Metrics(Collector):
+    def __init__(self, tick: Tick, statsd: Listener) -> None:
+        self._tick = tick
+        self._statsd = statsd
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._workloads()
+        tick, statsd = self._tick, self._statsd
+        for name, text, value in (
+            ("ticks", "Ticks completed.", tick.count),
+            ("tick_seconds", "Time spent in ticks.", tick.busy_s),
+            ("tick_overruns", "Ticks that ended after the next was due.", tick.overruns),
+            ("tick_errors", "Times that a workload was skipped because of an error.", tick.errors),
+            ("writes", "Writes to cgroup settings.", tick.settings.writes),
+            ("repairs", "Settings set again after someone else changed them.", tick.settings.repairs),
+            ("statsd_lines", "StatsD lines taken in.", statsd.lines),
+            ("statsd_ignored_lines", "StatsD lines that were malformed or had another name.", statsd.ignored_lines),
+            ("statsd_stray_datagrams", "Datagrams from processes of no StatsD workload.", statsd.stray_datagrams),
+        ):
+            yield CounterMetricFamily(f"qosagent_{name}", text, value)
+        for name, text, value in (
+            ("tick_longest_gap_seconds", "The longest time between two ticks since the start.", tick.longest_gap_s),
+            ("journal_entries", "Changes that a stop would undo.", len(tick.settings.entries)),
+            ("failed_settings", "Settings that cannot be written.", len(tick.settings.failures)),
+        ):
+            yield GaugeMetricFamily(f"qosagent_{name}", text, value)
+        build = GaugeMetricFamily("qosagent_build_info", "The agent's version.", labels=["version"])
+        build.add_metric([__version__], 1)
+        yield build
+
+    def _workloads(self) -> Iterator[Metric]:
+        gauges = {
+            name: GaugeMetricFamily(f"qosagent_workload_{name}", text, labels=["workload", *labels])
+            for name, (text, *labels) in _GAUGES.items()
+        }
+        violation = CounterMetricFamily(
+            "qosagent_workload_violation_seconds", "Time in violation.", labels=["workload"]
+        )
+        for name, managed in self._tick.workloads.items():
+            status, sla = managed.status, managed.posting.record.workload.sla
+            if not status:
+                continue
+            observed = status["observed"]
+            for gauge, value in (
+                ("rate_target", sla.rate),
+                ("rate", observed["rate"]),
+                ("stall_target_ratio", sla.stall),
+                ("stall_ratio", observed["stall"]),
+                ("cpu_used_cores", observed["cpu_cores"]),
+                ("cpu_granted_cores", status["granted"]["cpu_cores"]),
+            ):
+                if value is not None:
+                    gauges[gauge].add_metric([name], value)
+            for gauge, values in (
+                ("latency_target_seconds", sla.latencies),
+                ("latency_seconds", observed["latencies_seconds"]),
+                ("state", {state.value: int(state is status["state"]) for state in State}),
+            ):
+                for label, value in values.items():
+                    gauges[gauge].add_metric([name, label], value)
+            violation.add_metric([name], managed.violation_s)
+        yield from gauges.values()
+        yield violation
+
+
+def serve(address: str, tick: Tick, statsd: Listener) -> str:
+    """Starts serving in the background, and returns the address, which tells the port if 0 was asked for."""
+    registry = CollectorRegistry(auto_describe=False)
+    registry.register(_Metrics(tick, statsd))
+    ProcessCollector(registry=registry)
+    host, port = split_address(address)
+    server, _ = start_http_server(port, host, registry)
+    return f"{address.rpartition(':')[0]}:{server.server_port}"

@@ -1,0 +1,157 @@
+"""The node's workloads, and every change to them: checked, stored, and only then enforced."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from controllers.cpu.open_loop import Model
+from qosagent.daemon import admission
+from qosagent.daemon.keeper import SOUGHT_S, Keeper
+from qosagent.daemon.tick import Tick
+from qosagent.launch import enclose
+from qosagent.model.errors import Refused
+from qosagent.model.workload import Attach, Workload
+from qosagent.state import store
+from qosagent.state.journal import boot_id
+from qosagent.state.settings import LAUNCHED
+from qosagent.state.store import FILE, FOREVER, QOSCTL, Record, Stored
+
+log = logging.getLogger(__name__)
+
+
+class Registry:
+    def __init__(self, state_dir: Path, keeper: Keeper, tick: Tick, dry_run: bool) -> None:
+        self.lock = threading.RLock()  # taken before the tick's lock, never after
+        self.stored = store.load(state_dir)
+        self._state_dir = state_dir
+        self._keeper = keeper
+        self._tick = tick
+        self._dry_run = dry_run
+
+    def serve(self) -> None:
+        busy: frozenset[str] = frozenset()
+        while True:
+            time.sleep(SOUGHT_S)
+            busy, woken = self._tick.busy, self._tick.busy - busy
+            self.refresh(woken)
+
+    def refresh(self, urgent: frozenset[str] = frozenset()) -> None:
+        with self.lock:
+            self._keeper.look(self.stored, urgent)
+            if ended := [name for name, posting in self._tick.roster.items() if self._keeper.has_ended(posting)]:
+                log.info("%s: ended", ", ".join(ended))
+                self._commit(self._without(ended), despite_full_disk=True)
+            self._keeper.tidy()
+
+    def _without(self, names: Sequence[str]) -> Stored:
+        return replace(self.stored, records={n: r for n, r in self.stored.records.items() if n not in names})
+
+    def _with(self, *records: Record) -> Stored:
+        return replace(self.stored, records=self.stored.records | {r.workload.name: r for r in records})
+
+    def _commit(self, stored: Stored, despite_full_disk: bool = False, urgent: Sequence[str] = ()) -> list[str]:
+        problems = []
+        if stored != self.stored and not self._dry_run:
+            try:
+                store.save(self._state_dir, stored)
+            except Refused:
+                if not despite_full_disk:
+                    raise
+                problems = [f"{self._state_dir} cannot be written, so this will not outlast a restart of the agent."]
+        self.stored = stored
+        self._keeper.look(stored, frozenset(urgent))
+        self._keeper.tidy()
+        return problems
+
+    def get(self, name: str) -> Record:
+        if name not in self.stored.records:
+            raise Refused(f"there is no workload {name}. See qosctl status for the names.")
+        return self.stored.records[name]
+
+    def _admit(self, documents: Sequence[tuple[Workload, str]], origin: str, base: Stored) -> Stored:
+        changed = []
+        for workload, place in documents:
+            old = self.stored.records.get(workload.name)
+            try:
+                if old:
+                    admission.check_origin(old, origin)
+            except Refused as error:
+                raise Refused(f"{place}: name: {error}" if place else str(error)) from None
+            changed.append(admission.record_for(workload, origin, place, old))
+        records = base.records | {record.workload.name: record for record in changed}
+        admission.check_capacity(records, self._keeper.resolver.cpus)
+        admission.check_targets(changed, records, self._tick.roster, self._keeper.resolver)
+        return replace(base, records=records)
+
+    def put(self, workloads: Sequence[Workload]) -> None:
+        """All or none."""
+        with self.lock:
+            stored = self._admit([(workload, "") for workload in workloads], QOSCTL, self.stored)
+            self._commit(stored, urgent=[workload.name for workload in workloads])
+
+    def load_files(self, documents: Sequence[tuple[Workload, str]], at_start: bool = False) -> None:
+        """Makes the workloads that come from files exactly these."""
+        with self.lock:
+            others = self._without([name for name, record in self.stored.records.items() if record.origin == FILE])
+            # A full disk must not keep the agent from starting; the files will say the same next time.
+            self._commit(self._admit(documents, FILE, others), at_start, list(self.stored.records))
+
+    def remove(self, name: str) -> None:
+        with self.lock:
+            admission.check_origin(self.get(name), QOSCTL)
+            self._commit(self._without([name]))
+
+    def pause(self, name: str | None, seconds: float | None) -> list[str]:
+        until = FOREVER if seconds is None else time.time() + seconds
+        with self.lock:
+            stored = (
+                self._with(replace(self.get(name), paused_until=until))
+                if name
+                else replace(self.stored, paused_until=until)
+            )
+            return self._commit(stored, despite_full_disk=True, urgent=[name] if name else list(stored.records))
+
+    def resume(self, name: str | None) -> None:
+        with self.lock:
+            if name and (self.stored.paused_until or 0) > time.time():
+                raise Refused("the whole node is paused. Run qosctl resume without a name.")
+            paused = [self.get(name)] if name else [r for r in self.stored.records.values() if r.paused_until]
+            stored = self._with(*(replace(record, paused_until=None) for record in paused))
+            self._commit(replace(stored, paused_until=None), urgent=[name] if name else list(stored.records))
+
+    def set_model(self, name: str, model: Model) -> None:
+        with self.lock:
+            self._commit(self._with(replace(self.get(name), model=model)))
+
+    def launch(self, workload: Workload, pid: int, cgroup_root: str) -> None:
+        """Makes the process `pid`, which is about to become the program, a workload."""
+        name, resolver = workload.name, self._keeper.resolver
+        if self._dry_run:
+            attach = Attach(pid=pid)
+        elif resolver.systemd:
+            attach = Attach(unit=enclose.scope_name(name, pid))
+        else:
+            attach = Attach(cgroup=f"{resolver.layout.relative(cgroup_root)}/{name}")
+        with self.lock:
+            self.refresh(frozenset([name]))  # an earlier run of this name may have just ended
+            if name in self.stored.records:
+                raise Refused(f"there is already a workload {name}. Choose another name, or remove that one.")
+            workload = workload.model_copy(update={"attach": attach})
+            record = self._admit([(workload, "")], QOSCTL, self.stored).records[name]
+            if attach.cgroup:
+                enclose.into_cgroup(pid, attach.cgroup, resolver.layout, cgroup_maker(self._tick, LAUNCHED))
+            elif attach.unit and resolver.systemd:
+                resolver.systemd.start_scope(attach.unit, pid)
+                enclose.await_scope(pid, attach.unit, resolver.layout)
+            self._commit(self._with(replace(record, launched=boot_id())))
+
+
+def cgroup_maker(tick: Tick, kind: str) -> Callable[[str], None]:
+    def make(folder: str) -> None:
+        with tick.lock:
+            tick.settings.make_cgroup(folder, kind)
+
+    return make

@@ -1,0 +1,52 @@
+"""Connects each workload's signal to its meter."""
+
+from collections.abc import Mapping
+
+import psutil
+
+from controllers.cpu.values import lineage
+from qosagent.cgroups.layout import Hierarchy
+from qosagent.daemon.managed import Managed
+from qosagent.model.signal import Statsd
+from qosagent.signals.pollers import Pollers
+from qosagent.signals.statsd import Listener, Route
+
+_DEFAULT_NAMES = Statsd()
+
+
+class Routing:
+    def __init__(self, statsd_path: str, main: Hierarchy | None) -> None:
+        self.statsd = Listener(statsd_path, self._owner_of)
+        self.pollers = Pollers()
+        self._main = main
+        self._by_path: Mapping[str, str] = {}
+        self._by_pid: Mapping[int, str] = {}
+
+    def update(self, workloads: Mapping[str, Managed]) -> None:
+        by_path, by_pid, routes, sources = {}, {}, {}, {}
+        for name, managed in workloads.items():
+            if managed.sensor is None or self._main is None:
+                continue
+            binding = managed.sensor.binding
+            by_path[binding.path] = name
+            if binding.loose_pid:
+                by_pid[binding.loose_pid] = name
+            if source := managed.source(self._main):
+                sources[f"{managed.source_key} {binding.path}"] = source, managed.meter.inbox
+            else:
+                names = managed.posting.record.workload.signal.statsd or _DEFAULT_NAMES
+                routes[name] = Route(names.latency.encode(), names.work.encode(), managed.meter.inbox)
+        self._by_path, self._by_pid, self.statsd.routes = by_path, by_pid, routes
+        self.pollers.follow(sources)
+
+    def _owner_of(self, pid: int) -> str | None:
+        """The innermost workload that holds the process."""
+        by_path, by_pid = self._by_path, self._by_pid
+        try:
+            for member in (pid, *(parent.pid for parent in psutil.Process(pid).parents())) if by_pid and pid else ():
+                if member in by_pid:
+                    return by_pid[member]
+        except psutil.Error:
+            return None
+        path = self._main and self._main.path_of(pid)
+        return next((by_path[outer] for outer in reversed(lineage(path or "/")) if outer in by_path), None)

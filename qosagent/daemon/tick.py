@@ -1,0 +1,187 @@
+"""The tick: sense, decide, act. It has a thread of its own, and calls nothing that waits on another program."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from controllers.cpu.needs import Memory
+from controllers.cpu.plan import decide
+from controllers.cpu.values import DEFAULT_WEIGHT, Goal, Snapshot, lineage
+from qosagent.cgroups import fs
+from qosagent.cgroups.layout import Layout
+from qosagent.cpu.actuator import Actuator
+from qosagent.daemon.managed import Managed, Posting
+from qosagent.state.settings import Settings
+
+REVIEW_S = 0.5  # how often each setting is compared with the kernel, and each workload judged
+RESURVEY_EVERY = 10  # reviews, for the operator's settings on a workload at rest
+
+log = logging.getLogger(__name__)
+
+
+class Tick:
+    def __init__(self, layout: Layout, settings: Settings, on_roster: Callable[[Mapping[str, Managed]], None]) -> None:
+        self.lock = threading.Lock()  # held for a tick, and by whoever else uses `settings`
+        self.settings = settings
+        self.actuator = Actuator(layout.cpu, settings) if layout.cpu else None
+        self.period_s = 0.1
+        self.tenants: Mapping[str, float] = {}
+        self.roster: Mapping[str, Posting] = {}  # replaced whole by the registry
+        self.workloads: Mapping[str, Managed] = {}  # replaced whole here
+        self.lost: set[str] = set()  # those whose cgroup has gone, for the registry to look for again
+        self.busy: frozenset[str] = frozenset()
+        self.count = self.overruns = self.errors = 0
+        self.busy_s = self.longest_gap_s = 0.0
+        self._layout = layout
+        self._on_roster = on_roster
+        self._seen_roster: Mapping[str, Posting] = self.roster
+        self._goals: dict[str, Goal] = {}
+        self._memories: dict[str, Memory] = {}
+        self._replan = True
+        self._done = threading.Condition()
+        self._stop = threading.Event()
+        self._complained: set[str] = set()
+
+    def serve(self) -> None:
+        deadline = last = time.monotonic()
+        while not self._stop.is_set():
+            with self.lock:
+                now = time.monotonic()
+                self._tick(now)
+            with self._done:
+                self.count += 1
+                self._done.notify_all()
+            ended = time.monotonic()
+            self.busy_s += ended - now
+            self.longest_gap_s, last = max(self.longest_gap_s, now - last), now
+            deadline += self.period_s
+            if ended > deadline:
+                self.overruns += 1
+                deadline = ended + self.period_s / 2  # missed ticks are not made up
+            time.sleep(deadline - ended)
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def await_roster(self, timeout_s: float = 10.0) -> None:
+        """Returns once the kernel and every status reflect the present roster."""
+        roster, count = self.roster, self.count
+        with self._done:
+            self._done.wait_for(lambda: self._seen_roster is roster or self.count > count + 1, timeout_s)
+
+    def _guarded(self, managed: Managed, step: Callable[..., None], *arguments: object) -> None:
+        try:
+            step(*arguments)
+        except fs.CgroupGone:
+            managed.sensor = managed.seen = None
+            self.lost.add(managed.name)
+            self.regoal(managed)
+        except Exception:  # one workload's failure must not cost the others their tick
+            self.errors += 1
+            if managed.name not in self._complained:
+                self._complained.add(managed.name)
+                log.exception("%s: skipped in this tick", managed.name)
+
+    def regoal(self, managed: Managed) -> None:
+        goal = None
+        if self.actuator and managed.sensor:
+            goal = managed.goal(self.actuator.weights.get(managed.sensor.binding.path, DEFAULT_WEIGHT))
+        if goal != self._goals.get(managed.name):
+            self._replan = True
+            if goal:
+                self._goals[managed.name] = goal
+            else:
+                del self._goals[managed.name]
+                managed.grant = None
+
+    def _survey(self, managed: Managed, now: float) -> None:
+        if self.actuator and managed.sensor and self.actuator.survey(managed.sensor.binding.path, now):
+            self._replan = True
+            self.regoal(managed)
+
+    def _repost(self, managed: Managed, posting: Posting, now: float) -> None:
+        managed.repost(posting, self._layout.main, now)
+        self._survey(managed, now)
+        self.regoal(managed)
+
+    def _take_roster(self, roster: Mapping[str, Posting], now: float) -> list[Managed]:
+        workloads, changed = {}, []
+        for name, posting in roster.items():
+            managed = workloads[name] = self.workloads.get(name) or Managed(posting)
+            if name not in self.workloads or managed.posting is not posting:
+                self._guarded(managed, self._repost, managed, posting, now)
+                changed.append(managed)
+        for name in self._goals.keys() - roster.keys():
+            del self._goals[name]
+            self._replan = True
+        self.workloads = workloads
+        self._complained &= roster.keys()
+        if self.actuator:
+            self.actuator.forget_all_but({m.sensor.binding.path for m in workloads.values() if m.sensor})
+        self._on_roster(workloads)
+        return changed
+
+    def _sense(self, managed: Managed, now: float, reviews: int | None) -> None:
+        assert managed.sensor
+        if managed.trial and now > managed.trial[1]:
+            managed.trial = None
+            self.regoal(managed)
+        goal = self._goals.get(managed.name)
+        capped = goal is not None and (goal.cap < math.inf or goal.fixed is not None)
+        limited = self.actuator is not None and managed.sensor.binding.path in self.actuator.limits
+        managed.sense(now, capped or limited)
+        if reviews is not None and (managed.seen or capped or reviews % RESURVEY_EVERY == 0):
+            self._survey(managed, now)
+
+    def _tick(self, now: float) -> None:
+        roster = self.roster
+        changed = self._take_roster(roster, now) if roster is not self._seen_roster else []
+        slots = max(1, int(REVIEW_S / self.period_s + 1e-6))
+        due = []
+        for managed in self.workloads.values():
+            reviews, wait = divmod(self.count + managed.slot, slots)
+            if not wait:
+                due.append(managed)
+            if managed.sensor and (managed.seen or not wait) and managed.sensor.age_s(now) > self.period_s / 4:
+                self._guarded(managed, self._sense, managed, now, None if wait else reviews)
+
+        self._control()
+        self.settings.verify(list(self.settings.wishes)[self.count % slots :: slots])
+        if self.count % slots == 0:
+            self.settings.settle()
+
+        failures = self._failures()
+        for managed in (*changed, *due):
+            failure = (
+                failures.get(managed.name) if self.actuator else "this host has no cpu controller; see qosctl doctor"
+            )
+            self._guarded(managed, managed.review, now, failure)
+        self._seen_roster = roster
+
+    def _control(self) -> None:
+        seen = {name: managed.seen for name, managed in self.workloads.items() if managed.seen}
+        if self.actuator and (seen or self.busy or self._replan):
+            seen = {name: observation for name, observation in seen.items() if name in self._goals}
+            snapshot = Snapshot(self._goals, seen, self.actuator.weights, self.actuator.limits, self.tenants)
+            plan, self._memories = decide(snapshot, self._memories)
+            self.actuator.apply(plan, self._goals)
+            for name, grant in plan.grants.items():
+                managed = self.workloads[name]
+                if managed.grant and managed.grant.why is not grant.why:
+                    log.debug("%s %s", name, grant.why)
+                managed.grant = grant
+        self.busy, self._replan = frozenset(seen), False
+
+    def _failures(self) -> dict[str, str]:
+        """By workload. A controller that cannot be enabled fails every workload below it."""
+        if not self.settings.failures or self._layout.cpu is None:
+            return {}
+        by_folder = {folder: failure for (folder, _), failure in self.settings.failures.items()}
+        found = {self.settings.wishes[key].workload: failure for key, failure in self.settings.failures.items()}
+        for name, goal in self._goals.items():
+            for path in ("", *lineage(goal.path)):
+                if "subtree_control" in (failure := by_folder.get(self._layout.cpu.mount + path, "")):
+                    found[name] = failure
+        return found

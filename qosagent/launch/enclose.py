@@ -1,0 +1,37 @@
+"""The agent's half of `qosctl run`: puts the calling process in a new cgroup before it becomes the program."""
+
+import time
+from collections.abc import Callable
+
+from controllers.cpu.values import lineage
+from qosagent.cgroups import fs
+from qosagent.cgroups.layout import Layout
+from qosagent.model.errors import Refused
+
+_SCOPE_TIMEOUT_S = 10.0
+
+
+def scope_name(name: str, pid: int) -> str:
+    return f"qos-{name}-{pid}.scope"
+
+
+def into_cgroup(pid: int, path: str, layout: Layout, make_cgroup: Callable[[str], None]) -> None:
+    try:
+        for hierarchy in layout.hierarchies:
+            if next(hierarchy.threads(path), None):
+                raise Refused(f"{path} still holds an earlier program. Wait for it, or choose another name.")
+            for part in lineage(path):
+                if not fs.inode(hierarchy.folder(part)):
+                    make_cgroup(hierarchy.folder(part))
+            fs.write(f"{hierarchy.folder(path)}/cgroup.procs", str(pid))
+    except OSError as error:
+        raise Refused(f"cannot start it in cgroup {path}: {error.strerror}. See qosctl doctor.") from None
+
+
+def await_scope(pid: int, unit: str, layout: Layout) -> None:
+    """systemd answers as soon as the job is queued, which is before it has moved the process."""
+    deadline = time.monotonic() + _SCOPE_TIMEOUT_S
+    while not any((hierarchy.path_of(pid) or "").endswith(f"/{unit}") for hierarchy in layout.hierarchies):
+        if time.monotonic() > deadline:
+            raise Refused(f"systemd did not start {unit}. See systemctl status {unit}.")
+        time.sleep(0.005)

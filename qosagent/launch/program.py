@@ -1,0 +1,60 @@
+"""qosctl's half of `qosctl run`: becomes the program, so that signals, the terminal and the exit code are its own."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+from typing import NoReturn
+
+from qosagent.model.wire import FRAME_PATTERN
+
+
+def ffmpeg_position(command: list[str]) -> int | None:
+    return next((n for n, word in enumerate(command) if os.path.basename(word) == "ffmpeg"), None)
+
+
+def _relay_frames(pipe: int, statsd_path: str) -> None:
+    """Reads until ffmpeg ends, whatever becomes of the agent: a full pipe would stop ffmpeg."""
+    sender = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+    reported, rest = 0, b""
+    while chunk := os.read(pipe, 65536):
+        *lines, rest = re.split(rb"[\r\n]", rest[-1024:] + chunk)
+        for found in filter(None, (re.match(FRAME_PATTERN.encode(), line) for line in lines)):
+            frames = int(found[1])
+            with contextlib.suppress(OSError):
+                sender.sendto(b"work:%d|c" % (frames - reported if frames >= reported else frames), statsd_path)
+                reported = frames
+
+
+def _start_relay(statsd_path: str) -> int:
+    """Returns the descriptor that ffmpeg is to write to. The relay is no child of the program, nor in its group."""
+    reading, writing = os.pipe()
+    if child := os.fork():
+        os.waitpid(child, 0)
+        os.close(reading)
+        os.set_inheritable(writing, True)
+        return writing
+    try:
+        if not os.fork():
+            os.setsid()
+            os.dup2(reading, 0)
+            os.closerange(1, 1024)
+            _relay_frames(0, statsd_path)
+    finally:
+        os._exit(0)
+
+
+def become(command: list[str], statsd_path: str, cpus: list[int] | None, ffmpeg: bool) -> NoReturn:
+    environment = os.environ | {"QOS_STATSD": statsd_path}
+    if cpus:
+        os.sched_setaffinity(0, os.sched_getaffinity(0) & set(cpus) or cpus)
+    if ffmpeg:
+        progress, position = _start_relay(statsd_path), ffmpeg_position(command)
+        if position is None or "-progress" in command:  # its report has the same lines, and works through wrappers
+            environment["FFREPORT"] = f"file=/dev/fd/{progress}:level=32"
+        else:
+            command = [*command[: position + 1], "-progress", f"pipe:{progress}", *command[position + 1 :]]
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execvpe(command[0], command, environment)

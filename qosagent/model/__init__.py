@@ -1,0 +1,1 @@
+"""Quantities, documents and messages. No I/O."""

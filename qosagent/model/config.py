@@ -1,0 +1,89 @@
+"""The agent's configuration file."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+from qosagent.model.fields import AnyCase, BitsPerS, CpuList, Name, Positive, Seconds, Section, Text, Weight, between
+from qosagent.model.quantities import format_seconds
+from qosagent.model.wire import DEFAULT_RUNTIME_DIR
+from qosagent.model.workload import Account, CgroupPath, Interface
+
+
+def split_address(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9.-]*)):([0-9]{1,5})", text)
+    if found is None or int(found[3]) > 65535:
+        raise ValueError(f'"{text}" is not an address. Write HOST:PORT, such as 127.0.0.1:9466.')
+    return found[1] or found[2] or "0.0.0.0", int(found[3])
+
+
+def _address(text: str) -> str:
+    split_address(text)
+    return text
+
+
+def _off(value: object) -> object:
+    return "off" if str(value).strip().lower() in ("", "off", "none", "false") else value
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError(f'"{path}" is a relative path. Write it from /.')
+    return path
+
+
+def _not_root(path: str) -> str:
+    if path == "/":
+        raise ValueError("the root cgroup cannot be used. Name one below it, such as /qos.")
+    return path
+
+
+Path = Annotated[Text, AfterValidator(_absolute)]
+
+
+class CpuConfig(Section):
+    cpus: CpuList | None = None
+
+
+class InterfaceConfig(Section):
+    capacity: Annotated[BitsPerS, Positive] | None = None
+    policy: Annotated[Literal["sharing", "fair"], AnyCase] = "sharing"
+
+
+class NetConfig(Section):
+    interfaces: dict[Interface, InterfaceConfig | None] = {}
+
+
+class GpuConfig(Section):
+    backend: Annotated[Literal["auto", "nvml", "opencl", "none"], AnyCase] = "auto"
+    policy: Annotated[Literal["credit", "sla", "fair-sla", "enhanced-sla", "fds"], AnyCase] = "credit"
+    serve: Annotated[Text, AfterValidator(_address)] | None = None
+
+
+class TenantConfig(Section):
+    weight: Weight = 1.0
+
+
+class MasterConfig(Section):
+    url: Text
+    token_file: Path | None = None
+    allow_launch: bool = False
+
+
+class Config(Section):
+    node: Text | None = None
+    runtime_dir: Path = DEFAULT_RUNTIME_DIR
+    state_dir: Path = "/var/lib/qosagent"
+    socket_group: Account | None = None
+    cgroup_root: Annotated[CgroupPath, AfterValidator(_not_root)] = "/qos"
+    metrics_listen: Annotated[
+        Text, BeforeValidator(_off), AfterValidator(lambda text: text if text == "off" else _address(text))
+    ] = "127.0.0.1:9466"
+    tick: Annotated[Seconds, between(0.01, 1, format_seconds)] = 0.1
+    never_touch: tuple[CgroupPath, ...] = ()
+    cpu: CpuConfig = CpuConfig()
+    net: NetConfig = NetConfig()
+    gpu: GpuConfig = GpuConfig()
+    tenants: dict[Name, TenantConfig] = {}
+    master: MasterConfig | None = None

@@ -1,0 +1,91 @@
+"""The building blocks of the workload document and the configuration."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
+
+from qosagent.model import quantities as q
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
+MAX_TEXT = 1024
+
+
+class FieldError(ValueError):
+    """A rule between fields is broken; `path` leads from the section to the field to blame."""
+
+    def __init__(self, path: str, message: str) -> None:
+        super().__init__(message)
+        self.path = tuple(path.split("."))
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+    def canonical(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def given(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name) is not None]
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, text):
+        raise ValueError(
+            f"{text[:80]!r} is not a name. Write up to 63 letters, digits, '_', '.' or '-', from a letter or digit."
+        )
+    return text
+
+
+def _text(text: str) -> str:
+    if not text or len(text) > MAX_TEXT or not text.isprintable():
+        raise ValueError(f"{text[:80]!r} is not allowed. Write 1 to {MAX_TEXT} characters, and no control characters.")
+    return text
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("a true or false is not a number. Write a whole number.")
+    return value
+
+
+def _positive(value: float) -> float:
+    if value <= 0:
+        raise ValueError("it cannot be zero. Write a larger value, or leave the field out.")
+    return value
+
+
+def between(least: float, most: float, show: Callable[[float], object] = q.format_number) -> AfterValidator:
+    def check(value: float) -> float:
+        if not least <= value <= most:
+            raise ValueError(f"{show(value)} is out of range. Write a value from {show(least)} to {show(most)}.")
+        return value
+
+    return AfterValidator(check)
+
+
+Positive = AfterValidator(_positive)
+AnyCase = BeforeValidator(lambda word: word.strip().lower().replace("_", "-") if isinstance(word, str) else word)
+_Stripped = BeforeValidator(lambda text: text.strip() if isinstance(text, str) else text)
+
+Name = Annotated[str, _Stripped, AfterValidator(_name)]
+Text = Annotated[str, _Stripped, AfterValidator(_text)]
+Verbatim = Annotated[str, AfterValidator(_text)]
+Whole = Annotated[int, BeforeValidator(_not_boolean)]
+Cores = Annotated[float, BeforeValidator(q.parse_cores), PlainSerializer(q.format_number, Any)]
+Seconds = Annotated[float, BeforeValidator(q.parse_seconds), PlainSerializer(q.format_seconds), Positive]
+BitsPerS = Annotated[int, BeforeValidator(q.parse_bits_per_s), PlainSerializer(q.format_bits_per_s)]
+BytesPerS = Annotated[int, BeforeValidator(q.parse_bytes_per_s), PlainSerializer(q.format_bytes_per_s)]
+Bytes = Annotated[int, BeforeValidator(q.parse_bytes), PlainSerializer(q.format_bytes)]
+Share = Annotated[float, BeforeValidator(q.parse_share), PlainSerializer(q.format_share)]
+Rate = Annotated[float, BeforeValidator(q.parse_rate), PlainSerializer(q.format_number, Any), Positive]
+Weight = Annotated[float, BeforeValidator(q.parse_number), PlainSerializer(q.format_number, Any), between(0.01, 10_000)]
+CpuList = Annotated[frozenset[int], BeforeValidator(q.parse_cpu_list), PlainSerializer(q.format_cpu_list)]

@@ -1,0 +1,124 @@
+"""The `signal` section of a workload: where its latency and its work are read."""
+
+import re
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, model_validator
+
+from qosagent.model.fields import FieldError, Seconds, Section, Text, Verbatim, between
+from qosagent.model.quantities import format_seconds
+from qosagent.model.selector import compile_pattern, parse_selector
+
+LOG_GROUPS = ("work", "latency", "latency_s", "latency_ms", "latency_us")
+
+
+def _url(*schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        if "@" in url.partition("//")[2].partition("/")[0]:
+            raise ValueError("a password in a URL would show in status and logs. Write the URL without it.")
+        wrong = (
+            f'"{url}" cannot be used. Write it like {schemes[0]}://127.0.0.1:8000, with one of {", ".join(schemes)}.'
+        )
+        try:
+            parts = urlsplit(url)
+            port = parts.port
+        except ValueError:
+            raise ValueError(wrong) from None
+        if parts.scheme not in schemes or not parts.hostname or (parts.scheme == "tcp" and not port):
+            raise ValueError(wrong)
+        if " " in url or not url.isascii():
+            raise ValueError(f'"{url}" has a space or a character outside ASCII. Write it percent-encoded.')
+        return url
+
+    return AfterValidator(check)
+
+
+def _selector(text: str) -> str:
+    parse_selector(text)
+    return text
+
+
+def _pattern(text: str) -> str:
+    for group in compile_pattern(text).groupindex:
+        if group not in LOG_GROUPS:
+            raise ValueError(f'the group name "{group}" means nothing here. Use one of {", ".join(LOG_GROUPS)}.')
+    return text
+
+
+def _metric_name(text: str) -> str:
+    if re.search(r"[:|\s]", text):
+        raise ValueError(f'"{text}" is not a StatsD name. Write it without spaces, ":" or "|".')
+    return text
+
+
+Interval = Annotated[Seconds, between(0.005, 60, format_seconds)]
+Selector = Annotated[Text, AfterValidator(_selector)]
+MetricName = Annotated[Text, AfterValidator(_metric_name)]
+
+
+class Statsd(Section):
+    latency: MetricName = "latency"
+    work: MetricName = "work"
+
+
+class Prometheus(Section):
+    url: Annotated[Text, _url("http", "https")]
+    latency: Selector | None = None
+    work: Selector | None = None
+    interval: Interval = 0.25
+
+    @model_validator(mode="after")
+    def _names_a_metric(self) -> Self:
+        if not self.given("latency", "work"):
+            raise ValueError("no metric is named. Add latency or work (--metric SELECTOR).")
+        return self
+
+
+class Probe(Section):
+    url: Annotated[Text, _url("http", "https", "redis", "tcp")]
+    interval: Interval = 0.05
+    timeout: Interval = 2.0
+
+
+class Log(Section):
+    path: Text
+    pattern: Annotated[Verbatim, AfterValidator(_pattern)]
+
+
+class Ffmpeg(Section):
+    path: Text | None = None
+
+
+class Frames(Section):
+    pass
+
+
+class Signal(Section):
+    statsd: Statsd | None = None
+    prometheus: Prometheus | None = None
+    probe: Probe | None = None
+    log: Log | None = None
+    ffmpeg: Ffmpeg | None = None
+    frames: Frames | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_kind(cls, data: Any) -> Any:
+        """`signal: ffmpeg` and a `ffmpeg:` with nothing after it both mean `ffmpeg: {}`."""
+        if isinstance(data, str):
+            return {data.lower(): {}}
+        if isinstance(data, dict) and list(data.values()) == [None]:
+            return {kind: {} for kind in data}
+        return data
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        kinds = self.given(*Signal.model_fields)
+        if len(kinds) > 1:
+            raise FieldError(kinds[1], f"a workload has one signal. Keep either {' or '.join(kinds)}.")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(iter(self.given(*Signal.model_fields)), "statsd")

@@ -1,0 +1,31 @@
+"""What qosctl and the agent say to each other: one line of JSON each way, on a Unix socket."""
+
+import json
+from enum import StrEnum
+from typing import Any
+
+PROTOCOL = 1
+DEFAULT_RUNTIME_DIR = "/run/qosagent"
+SOCKET_NAME = "agent.sock"
+MAX_REQUEST_BYTES = 8 << 20
+FRAME_PATTERN = r"\bframe=\s*(\d+)"  # in ffmpeg's progress
+
+Json = dict[str, Any]
+
+
+class State(StrEnum):
+    MET = "met"
+    AT_RISK = "at-risk"
+    VIOLATED = "violated"
+    NO_SIGNAL = "no-signal"
+    NO_TARGET = "no-target"
+    WAITING = "waiting"
+    UNENFORCED = "unenforced"
+    PAUSED = "paused"
+
+
+FAILING = (State.VIOLATED, State.NO_SIGNAL, State.UNENFORCED)
+
+
+def encode(message: Json) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"

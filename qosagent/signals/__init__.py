@@ -1,0 +1,1 @@
+"""Where latency and rate come from."""

@@ -1,0 +1,124 @@
+"""The helper process, which does all the reading that can hang or spin: scrapes, probes and log patterns.
+
+It reads the full set of sources as a line of JSON whenever that changes, writes a line for each report, and
+ends when its input does.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from qosagent.model.wire import FRAME_PATTERN
+from qosagent.signals.log import LogReader, ffmpeg_output
+from qosagent.signals.samples import Report, Unreadable
+
+LOG_INTERVAL_S = 0.05
+PATTERN_BUDGET_S = 0.5  # of CPU time, for one pass over one log
+PATTERN_PENALTY_S = 60.0
+MOST_BUSY = 0.1  # the part of a core that one source may take
+
+_output_lock = threading.Lock()
+
+
+class _Source:
+    def __init__(self, key: str, settings: dict[str, Any]) -> None:
+        self.key = key
+        self.interval_s: float = settings.get("interval", LOG_INTERVAL_S)
+        self.is_log = settings["kind"] in ("log", "ffmpeg")
+        self.dropped = threading.Event()
+        self.due = 0.0
+        self._read = _reader(settings)
+        self._problem: str | None = None
+        self._heard = False
+
+    def poll(self) -> None:
+        started, cpu_s = time.monotonic(), time.thread_time()
+        try:
+            report = self._read()
+        except Unreadable as error:
+            report = Report(problem=str(error))
+        except Exception as error:  # one source's failure must not end the others
+            report = Report(problem=f"the signal cannot be read: {error!r}")
+        self.due = max(self.due, started + self.interval_s, started + (time.thread_time() - cpu_s) / MOST_BUSY)
+        if (
+            report.counts
+            or report.work is not None
+            or report.problem != self._problem
+            or (report.edges and not self._heard)
+        ):
+            self._problem, self._heard = report.problem, True
+            with _output_lock:
+                print(json.dumps([self.key, asdict(report)]), flush=True)
+
+    def poll_until_dropped(self) -> None:
+        while not self.dropped.wait(max(0.0, self.due - time.monotonic())):
+            self.poll()
+
+
+def _reader(settings: dict[str, Any]) -> Callable[[], Report]:
+    match settings["kind"]:
+        case "prometheus":
+            from qosagent.signals.prometheus import Scraper
+
+            return Scraper(settings["url"], settings["latency"], settings["work"]).read
+        case "probe":
+            from qosagent.signals.probe import Probe
+
+            return Probe(settings["url"], settings["timeout"]).read
+        case "ffmpeg":
+            return LogReader(lambda: settings["path"] or ffmpeg_output(settings["folder"]), FRAME_PATTERN, False).read
+    return LogReader(lambda: settings["path"], settings["pattern"], settings["for_latency"]).read
+
+
+def _follow_orders(sources: dict[str, _Source]) -> None:
+    try:
+        for line in sys.stdin:
+            wanted = json.loads(line)
+            for key in sources.keys() - wanted.keys():
+                sources.pop(key).dropped.set()
+            for key in wanted.keys() - sources.keys():
+                sources[key] = source = _Source(key, wanted[key])
+                if not source.is_log:
+                    threading.Thread(target=source.poll_until_dropped, daemon=True).start()
+    finally:
+        os._exit(0)
+
+
+def _poll_within_budget(source: _Source) -> None:
+    """A match holds the interpreter's lock, and only a signal, in the main thread, can interrupt it."""
+    started_s = time.thread_time()
+
+    def check(*_: object) -> None:
+        if time.thread_time() - started_s > PATTERN_BUDGET_S:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            source.due = time.monotonic() + PATTERN_PENALTY_S
+            raise Unreadable("the pattern takes too long to match; simplify it")
+
+    signal.signal(signal.SIGVTALRM, check)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.1, 0.1)
+    try:
+        source.poll()
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def main() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the agent's mask is inherited
+    sources: dict[str, _Source] = {}
+    threading.Thread(target=_follow_orders, args=(sources,), daemon=True).start()
+    while True:
+        logs = [source for source in list(sources.values()) if source.is_log]
+        for source in logs:
+            if source.due <= time.monotonic() + LOG_INTERVAL_S / 2:
+                _poll_within_budget(source)
+        time.sleep(LOG_INTERVAL_S if logs else 0.2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""One workload's signal and CPU readings, brought together over time."""
+
+import math
+from dataclasses import dataclass
+
+from qosagent.model.workload import QUANTILES, Sla
+from qosagent.signals.inbox import Inbox
+from qosagent.signals.samples import Report, quantile
+from qosagent.signals.window import Pace, Totals, Window
+
+RECENT_S = 1.0  # what control reacts to
+AT_REST = 0.01  # cores wanted
+
+
+@dataclass(frozen=True, slots=True)
+class Measured:
+    """Over the SLA's window."""
+
+    totals: Totals
+    latencies: dict[str, float]  # by percentile, for those in the SLA, or p99 without one
+    rate: float | None
+    rate_measured_s: float
+    silent_s: float  # since the last latency or work; infinite if there never was one
+    heard: bool
+    edges: list[float]
+    problem: str | None
+
+
+class Meter:
+    def __init__(self, sla: Sla, inbox: Inbox) -> None:
+        self.inbox = inbox
+        self._stall_target = sla.stall
+        self._targets = sla.latencies
+        self._window_s = sla.window
+        self._window = Window(sla.window, 20)
+        self._recent = Window(RECENT_S, 10)
+        self._pace = Pace(sla.window)
+        self._last = Report()
+        self._heard = self._has_counter = False
+        self._signal_at = -math.inf
+        self._resting_s = 0.0
+        self._latency_strain: float | None = None
+        self.stirred = False  # whether the last advance brought a report
+        self.tap: Window | None = None  # an extra window, while it is being calibrated
+
+    def advance(self, now: float, seconds: float, used: float, wanted: float, stall: float) -> float:
+        """Takes in a CPU reading and whatever was reported meanwhile. Returns the units of work among that."""
+        totals = Totals(now - seconds, seconds, used * seconds, wanted * seconds, stall * seconds)
+        report = self.inbox.take()
+        self.stirred = report is not None
+        if report:
+            self._last = report
+            self._heard |= report.problem is None
+            self._has_counter |= report.work is not None
+            totals.counts = report.counts
+            totals.work = (report.work or 0.0) if self._has_counter else sum(report.counts.values())
+            if totals.work or totals.counts:
+                self._signal_at = now
+        self._resting_s = self._resting_s + seconds if wanted < AT_REST and not totals.work else 0.0
+        if totals.work:
+            self._pace.add(now, totals.work)
+        elif self._resting_s > RECENT_S and self._resting_s > self._pace.measured_s / 4:
+            self._pace.restart()  # it is waiting for input, and that time is not held against it
+        self._window.add(totals)
+        self._recent.add(totals)
+        if self.tap:
+            self.tap.add(totals)
+        return totals.work
+
+    def latencies(self, totals: Totals, names: list[str]) -> dict[str, float]:
+        if totals.counts:
+            return {name: quantile(totals.counts, QUANTILES[name]) for name in names}
+        given = self._last.quantiles if totals.work else {}
+        # A summary without the quantile that is asked for is read at its next higher one, which errs on the safe side.
+        nearest = {name: min((q for q in given if q >= QUANTILES[name]), default=None) for name in names}
+        return {name: given[fraction] for name, fraction in nearest.items() if fraction is not None}
+
+    def recent(self) -> Totals:
+        return self._recent.totals()
+
+    def strain(self, now: float) -> float | None:
+        """How near the last second came to the latency and stall targets: 1 is exactly on one."""
+        recent = self.recent()
+        if latencies := self.latencies(recent, list(self._targets)):
+            self._latency_strain = max(seconds / self._targets[name] for name, seconds in latencies.items())
+        elif now - self._signal_at > max(self._window_s, 2 * RECENT_S):
+            self._latency_strain = None
+        if self._stall_target is None:
+            return self._latency_strain
+        return max(recent.per_second(recent.stall_s) / self._stall_target, self._latency_strain or 0.0)
+
+    def measured(self, now: float) -> Measured:
+        totals = self._window.totals()
+        return Measured(
+            totals,
+            self.latencies(totals, list(self._targets) or ["p99"]),
+            self._pace.rate(now),
+            self._pace.measured_s,
+            now - self._signal_at,
+            self._heard,
+            self._last.edges,
+            self._last.problem,
+        )

@@ -1,0 +1,1 @@
+"""What outlives the agent's process: stored workloads and the journal of original values."""

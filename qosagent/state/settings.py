@@ -1,0 +1,222 @@
+"""The one writer of cgroup settings: compares with the kernel, journals the original, writes what differs."""
+
+import contextlib
+import errno
+import logging
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from qosagent.cgroups import fs
+from qosagent.cgroups.knobs import KNOBS, Knob
+from qosagent.state.journal import Entry, Journal, Key
+
+# Journal entries for cgroups that the agent made.
+CARVED = "carved"  # for a process that it moved; undone by moving its members to the parent
+LAUNCHED = "launched"  # for a program that it started; removed once that has ended
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    value: str
+    workload: str
+    why: str
+
+
+def _order(key: Key) -> tuple[int, int]:
+    return KNOBS[key[1]].rank, len(key[0])
+
+
+class Settings:
+    """Holds the kernel at what is wished. Without a journal it is a dry run, which only logs."""
+
+    def __init__(self, journal: Journal | None) -> None:
+        self._journal = journal
+        self.entries: Mapping[Key, Entry] = journal.entries if journal else {}
+        self.wishes: Mapping[Key, Wish] = {}
+        self.failures: dict[Key, str] = {}
+        self.writes = self.repairs = 0
+        self._unsettled = {key for key in self.entries if key[1] in KNOBS}  # no longer wished, and not yet put back
+        self.made = {key for key in self.entries if key[1] not in KNOBS}
+        self._said_at: dict[Key, float] = {}
+
+    def original(self, folder: str, knob: Knob) -> str:
+        """The value that would be there without the agent."""
+        if entry := self.entries.get((folder, knob.name)):
+            return entry.original
+        try:
+            return knob.read(folder)
+        except fs.CgroupGone:
+            return knob.default
+
+    def hold(self, wishes: Mapping[Key, Wish]) -> None:
+        before, self.wishes = self.wishes, wishes
+        dropped = before.keys() - wishes.keys()
+        for key in dropped:
+            self.failures.pop(key, None)
+            self._said_at.pop(key, None)
+        self._unsettled -= wishes.keys() & self._unsettled
+        self._unsettled |= dropped
+        if dropped:
+            self.settle()
+        changed = [
+            k
+            for k, wish in wishes.items()
+            if (old := before.get(k)) is not wish and (not old or old.value != wish.value)
+        ]
+        self.verify(changed)
+
+    def verify(self, keys: list[Key]) -> None:
+        """Sets those that are still wished, whatever is in the kernel now."""
+        failed = [key for key in sorted(keys, key=_order) if key in self.wishes and not self._set(key)]
+        for key in reversed(failed):  # on v1, a child's quota has to come down before its parent's
+            self._set(key)
+
+    def _set(self, key: Key) -> bool:
+        folder, knob, wish = key[0], KNOBS[key[1]], self.wishes[key]
+        try:
+            current = knob.read(folder)
+            if current != wish.value:
+                self._change(folder, knob, current, wish)
+        except fs.CgroupGone:
+            pass  # it is set when it is back
+        except OSError as error:
+            self.failures[key] = f"cannot set {folder}/{knob.name}: {error.strerror}"
+            return False
+        if self.failures:
+            self.failures.pop(key, None)
+        return True
+
+    def _change(self, folder: str, knob: Knob, current: str, wish: Wish) -> None:
+        key = folder, knob.name
+        if self._journal is None:
+            self._say(
+                key, "%s: would set %s/%s from %s to %s: it %s", wish.workload, *key, current, wish.value, wish.why
+            )
+            return
+        inode, entry = fs.inode(folder), self.entries.get(key)
+        if inode is None:
+            return
+        if entry is None or entry.inode != inode:
+            if entry:
+                self.repairs += 1
+                log.warning("%s: %s was recreated; repaired %s", wish.workload, *key)
+            entry = Entry(folder, knob.name, inode, current, ())
+        elif current not in entry.ours or wish.value in entry.ours[:1]:
+            self.repairs += 1
+            if current not in entry.ours:
+                entry = replace(entry, original=current)
+            self._say(
+                key,
+                "%s: %s/%s was overwritten with %s; repaired to %s, and %s is the value to restore. "
+                "To make a change stand, use qosctl pause",
+                *(wish.workload, *key, current, wish.value, entry.original),
+                level=logging.WARNING,
+            )
+        try:
+            entry = self._announce(entry, knob, current, wish.value)
+        except OSError as error:
+            raise OSError(
+                error.errno, f"its original cannot be journalled ({error.strerror}); free the state folder"
+            ) from None
+        try:
+            self._write(entry, knob, current, wish.value)
+        except OSError:
+            self._journal.note(entry, (current, *entry.ours[1:]))  # a retry is no repair
+            raise
+        self._journal.note(entry, knob.traces(wish.value))
+
+    def _announce(self, entry: Entry, knob: Knob, current: str, value: str) -> Entry:
+        """Journals every value that the kernel may hold if the agent dies while it sets this one."""
+        assert self._journal
+        passing = [step[2] for step in knob.steps(current, value)]
+        entry = replace(entry, ours=tuple(dict.fromkeys((*knob.traces(value), *passing, current))))
+        self._journal.record(entry)
+        return entry
+
+    def _write(self, entry: Entry, knob: Knob, current: str, value: str) -> None:
+        for step in knob.steps(current, value):
+            knob.write(entry.folder, step)
+            self.writes += 1
+
+    def _say(self, key: Key, message: str, *values: object, level: int = logging.INFO) -> None:
+        """Logs once a second at most for a setting, so that a fight with another writer cannot flood the log."""
+        now = time.monotonic()
+        if now - self._said_at.get(key, -1.0) >= 1:
+            self._said_at[key] = now
+            log.log(level, message, *values)
+
+    def settle(self) -> dict[Key, str]:
+        """Puts back what is no longer wished, and returns why any of it could not be."""
+        failures: dict[Key, str] = {}
+        # Parents first among quotas, for v1's sake; children first among controllers, for v2's.
+        order = sorted(self._unsettled, key=lambda k: (-KNOBS[k[1]].rank, len(k[0]) * (1 if KNOBS[k[1]].rank else -1)))
+        for key in order:
+            try:
+                if key in self.entries:
+                    self._restore(self.entries[key])
+                self._unsettled.discard(key)
+            except OSError as error:
+                failures[key] = f"cannot put {key[0]}/{key[1]} back to {self.entries[key].original}: {error.strerror}"
+        return failures
+
+    def _restore(self, entry: Entry) -> None:
+        assert self._journal
+        knob = KNOBS[entry.setting]
+        with contextlib.suppress(fs.CgroupGone):
+            current = knob.read(entry.folder)
+            if fs.inode(entry.folder) != entry.inode or current == entry.original:
+                pass
+            elif current in entry.ours and knob.may_restore(entry.folder):
+                with contextlib.suppress(OSError):  # a journal that cannot be written must not keep anyone throttled
+                    self._announce(entry, knob, current, entry.original)
+                self._write(entry, knob, current, entry.original)
+            else:
+                log.info("%s/%s stays at %s, which someone else has set or relies on", *entry.key, current)
+        self._journal.drop(entry.key)
+
+    def make_cgroup(self, folder: str, kind: str) -> None:
+        assert self._journal
+        if (folder, kind) in self.entries and fs.inode(folder):
+            return
+        if fs.inode(folder):
+            raise FileExistsError(errno.EEXIST, f"{folder} already exists")
+        self._journal.record(Entry(folder, kind, 0, "absent", ()))  # its inode is not known yet
+        self.made.add((folder, kind))
+        os.mkdir(folder)
+        self._journal.record(Entry(folder, kind, fs.inode(folder) or 0, "absent", ()))
+
+    def remove_cgroups(self, keep: set[str]) -> None:
+        """Removes the cgroups that the agent made, other than those to keep and those with a program still in."""
+        made = [self.entries[key] for key in self.made if key[0] not in keep]
+        for entry in sorted(made, key=lambda entry: -len(entry.folder)):
+            assert self._journal
+            try:
+                if entry.inode in (0, fs.inode(entry.folder)):
+                    if entry.setting == CARVED:
+                        _move_out(entry.folder)
+                    os.rmdir(entry.folder)
+            except OSError:
+                if fs.inode(entry.folder):
+                    continue
+            self._journal.drop(entry.key)
+            self.made.discard(entry.key)
+
+    def restore_all(self) -> list[str]:
+        """Undoes everything, and returns what could not be undone."""
+        self.hold({})
+        self.settle()  # some values only fit once others are back
+        failures = list(self.settle().values())
+        self.remove_cgroups(set())
+        return failures + [f"cannot empty and remove {folder}" for folder, kind in self.made if kind == CARVED]
+
+
+def _move_out(folder: str) -> None:
+    listing = "cgroup.threads" if os.path.exists(f"{folder}/cgroup.threads") else "tasks"
+    for _ in range(10):  # they may be forking
+        for thread in fs.read(f"{folder}/{listing}").split():
+            with contextlib.suppress(ProcessLookupError):
+                fs.write(f"{os.path.dirname(folder)}/cgroup.procs", thread)

@@ -1,0 +1,113 @@
+"""The stored workloads: one JSON file, replaced whole and synced before a change is acknowledged."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from controllers.cpu.open_loop import LatencyCurve, Model, RateCurve
+from qosagent.model.errors import BadInput, Refused
+from qosagent.model.validation import validate
+from qosagent.model.wire import Json
+from qosagent.model.workload import Workload
+
+FORMAT = 1
+QOSCTL, FILE = "qosctl", "file"  # origins
+FOREVER = 253_402_300_799.0  # the end of the year 9999, for a pause with no end
+
+
+@dataclass(frozen=True)
+class Record:
+    workload: Workload
+    origin: str
+    place: str = ""  # file and line, for the origin `file`
+    process: str | None = None  # tells the attached process from a later one with the same pid
+    launched: str | None = None  # for `qosctl run`: the boot in which it was started
+    paused_until: float | None = None  # Unix time
+    model: Model | None = None
+
+    @cached_property
+    def spec(self) -> Json:
+        return self.workload.canonical()
+
+    @cached_property
+    def stored(self) -> str:
+        plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        return json.dumps(plain | {"workload": self.spec, "model": self.model and asdict(self.model)})
+
+
+@dataclass(frozen=True)
+class Stored:
+    records: dict[str, Record]
+    paused_until: float | None = None  # of the whole node
+
+
+def model_from(plain: Any) -> Model:
+    rate = plain["rate"] and RateCurve(**plain["rate"])
+    return Model(rate, {name: LatencyCurve(**curve) for name, curve in plain["latencies"].items()})
+
+
+def load(state_dir: Path) -> Stored:
+    path = state_dir / "workloads.json"
+    try:
+        plain = json.loads(path.read_bytes())
+        if plain["format"] > FORMAT:
+            raise Refused(f"{path} was written by a newer qosagent. Install that version again.")
+        records = [
+            Record(
+                **item
+                | {
+                    "workload": validate(Workload, item["workload"]),
+                    "model": item["model"] and model_from(item["model"]),
+                }
+            )
+            for item in plain["workloads"]
+        ]
+        return Stored({record.workload.name: record for record in records}, plain["paused_until"])
+    except FileNotFoundError:
+        return Stored({})
+    except (OSError, ValueError, KeyError, TypeError, BadInput) as error:
+        raise Refused(
+            f"{path} cannot be loaded: {error}. Mend it, or move it away to start with no workloads."
+        ) from None
+
+
+def save(state_dir: Path, stored: Stored) -> None:
+    path, draft = state_dir / "workloads.json", state_dir / "workloads.json.new"
+    head = json.dumps({"format": FORMAT, "paused_until": stored.paused_until})[:-1]
+    items: Iterable[str] = (record.stored for record in stored.records.values())
+    try:
+        with draft.open("w") as file:
+            file.write(head + ', "workloads": [\n' + ",\n".join(items) + "\n]}\n")
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+        descriptor = os.open(state_dir, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise Refused(f"cannot write {path}: {error.strerror}. Nothing was changed. Free some space there.") from None
+
+
+def lock(folder: Path, mode: int) -> int:
+    """Makes the folder this process's own until it ends. Locking the folder itself works on a full disk too."""
+    try:
+        folder.mkdir(mode, parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise Refused(f"cannot use {folder}: {error.strerror}. Run as root, or configure another folder.") from None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise Refused(f"another qosagent is already running on {folder}. Stop it first.") from None
+    return descriptor
