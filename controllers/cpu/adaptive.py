@@ -16,12 +16,15 @@ class Load:
     even_share: float  # what it would get if nothing were managed
 
 
-# A rate target. need = cost × (aim + debt ÷ horizon), where debt is the integral of the rate's error.
+# A rate target. need = cost × (aim + debt ÷ horizon), where debt is the integral of the rate's error. Between two
+# reports the work is reckoned from the CPU used, so that a slow signal does not make the loop slow.
 
 AIM = 1.05  # over the target, so that a second's count does not fall short by rounding
+AIM_PER_GAP, AIM_AT_MOST = 0.15, 1.12  # higher for each second between reports, in which the cost may drift unseen
 HORIZON_S = 0.25  # the cost is averaged, and a debt repaid, over this time or over HORIZON_UNITS, if that is longer
 HORIZON_UNITS = 5
-DEBT_BOUNDS = (-0.15, 1.5)  # in horizons of work: a surplus is soon forgotten, and a long outage is never made up
+MOST_DEBT = 1.5  # horizons of work: a long outage is never made up
+MOST_CREDIT = 0.15  # the same for a surplus, which is no reason to fall short later
 OUT_OF_REACH = 0.75  # of the target: a workload that can come closer than this keeps all that it can use
 PATIENCE_S = 3.0  # how long a verdict must hold before it is acted on
 
@@ -30,39 +33,47 @@ PATIENCE_S = 3.0  # how long a verdict must hold before it is acted on
 class RateState:
     cpu_s: float = 0.0  # this and `work` are decaying sums; their ratio is the cost of a unit
     work: float = 0.0
-    debt: float = 0.0  # units
+    debt: float = 0.0  # units, at the last report
     gap_s: float | None = None  # between the last two reports
     unreported_s: float = 0.0
     unreported_cpu_s: float = 0.0
     hopeless_s: float = 0.0
 
 
-def rate_need(state: RateState, target: float, seen: Observation, load: Load) -> tuple[RateState, Need]:
-    aim = target * AIM
-    elapsed_s = state.unreported_s + seen.seconds
-    spent_s = state.unreported_cpu_s + seen.used * seen.seconds
-    horizon_s = max(HORIZON_S, HORIZON_UNITS / aim, 2 * (state.gap_s or 0.0))
-    overdue = state.gap_s is None or elapsed_s > 4 * horizon_s
+def _learn_cost(state: RateState, work: float, due: float, horizon_s: float) -> tuple[float, float]:
+    keep = math.exp(-state.unreported_s / horizon_s)
+    expected = state.unreported_cpu_s * state.work / state.cpu_s if state.cpu_s else work
+    if abs(expected - work) > 1 + 0.1 * work:  # more than a unit in progress explains: the cost has changed
+        keep /= 4
+    part = min(1.0, (due + 1) / work)  # a spell at full speed must not outweigh what follows it
+    return state.cpu_s * keep + state.unreported_cpu_s * part, state.work * keep + work * part
 
-    if not seen.work:
-        state = replace(state, unreported_s=elapsed_s, unreported_cpu_s=spent_s)
-    elif overdue:  # start-up, or the end of a silence: what was spent meanwhile says nothing of the cost
-        state = RateState(state.cpu_s, state.work, gap_s=min(elapsed_s, 4 * horizon_s))
-    else:
-        keep = math.exp(-elapsed_s / horizon_s)
-        least, most = (bound * horizon_s * aim for bound in DEBT_BOUNDS)
+
+def rate_need(state: RateState, target: float, seen: Observation, load: Load) -> tuple[RateState, Need]:
+    gap_s = state.gap_s or 0.0
+    aim = target * clamp(AIM + AIM_PER_GAP * (gap_s - seen.seconds), AIM, AIM_AT_MOST)
+    horizon_s = max(HORIZON_S, HORIZON_UNITS / aim)
+    least, most = -MOST_CREDIT * horizon_s * aim, MOST_DEBT * horizon_s * aim
+    elapsed_s = state.unreported_s + seen.seconds
+    state = replace(state, unreported_s=elapsed_s, unreported_cpu_s=state.unreported_cpu_s + seen.used * seen.seconds)
+    overdue = state.gap_s is None or elapsed_s > 4 * max(horizon_s, gap_s)
+
+    if seen.work and overdue:  # start-up, or the end of a silence: what was spent meanwhile says nothing of the cost
+        state = RateState(state.cpu_s, state.work, gap_s=min(elapsed_s, 4 * max(horizon_s, gap_s)))
+    elif seen.work:
+        cpu_s, work = _learn_cost(state, seen.work, aim * elapsed_s, max(horizon_s, 2 * gap_s))
         debt = clamp(state.debt + aim * elapsed_s - seen.work, least, most)
-        cpu_s, work = state.cpu_s * keep + spent_s, state.work * keep + seen.work
         state = RateState(cpu_s, work, debt, elapsed_s, hopeless_s=state.hopeless_s)
 
-    if not state.work:
+    if not state.cpu_s:
         return state, Need(load.even_share, Why.LEARNING)
     cost = state.cpu_s / state.work
     hopeless = load.wanted > 0.85 and min(load.wanted, load.reach) < cost * target * OUT_OF_REACH
     state = replace(state, hopeless_s=state.hopeless_s + seen.seconds if hopeless else 0.0)
     if state.hopeless_s > PATIENCE_S:
         return state, Need(load.even_share, Why.IMPOSSIBLE)
-    return state, Need(cost * (aim + (0.0 if overdue else state.debt / horizon_s)), Why.NEED)
+    debt = 0.0 if overdue else clamp(state.debt + aim * state.unreported_s - state.unreported_cpu_s / cost, least, most)
+    return state, Need(cost * (aim + debt / horizon_s), Why.NEED)
 
 
 # A latency or stall target. Running first costs the neighbours nothing while the workload sleeps between requests,

@@ -22,6 +22,8 @@ class Memory:
     rate: RateState = field(default_factory=RateState)
     delay: DelayState = field(default_factory=DelayState)
     gain: float = 1.0  # corrects the weight that should have delivered its guarantee
+    guaranteed: float = 0.0
+    yielded: bool = False  # its weight was set to deliver that and no more
     starved_s: float = 0.0
     over_s: float = 0.0  # how long it has used more than its share at another's cost
     fenced_s: float = 0.0

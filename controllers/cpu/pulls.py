@@ -74,13 +74,14 @@ class _Market:
 
 def _regain(contender: Contender, may_yield: bool, weight: float) -> float:
     """Integrates the gap between guarantee and use; it holds still at the ends of the weight's range."""
-    gain, guaranteed, seen = contender.memory.gain, contender.amount.guaranteed, contender.seen
+    gain, guaranteed, seen = contender.memory.gain, contender.memory.guaranteed, contender.seen
     error = clamp((guaranteed - seen.used) / max(guaranteed, 0.05), -1.0, 1.0)
     if error > 0 and (not contender.waits or seen.throttled):
         error = -0.1  # it is not short of weight, so what was added drains away
     if abs(error) < DEAD_BAND or (weight >= MAX_WEIGHT and error > 0):
         return gain
-    least = min(gain, GAIN_BOUNDS[0] if weight > LEAST_PROTECTED_WEIGHT else 1.0) if may_yield else 1.0
+    could_go_lower = contender.memory.yielded and weight > LEAST_PROTECTED_WEIGHT
+    least = (GAIN_BOUNDS[0] if could_go_lower else min(gain, 1.0)) if may_yield else 1.0
     return clamp(gain * math.exp(GAIN_PER_S * error * min(seen.seconds, 0.2)), least, GAIN_BOUNDS[1])
 
 
@@ -116,7 +117,7 @@ def _pull(name: str, contender: Contender, market: _Market) -> tuple[Memory, Pul
     if contender.need.why in UNAIDED and not goal.floor:
         return replace(memory, gain=1.0), Pull(max(weight, MIN_WEIGHT) if may_yield else goal.weight, False)
     weight = clamp(weight * (memory.gain if may_yield else max(memory.gain, 1.0)), LEAST_PROTECTED_WEIGHT, MAX_WEIGHT)
-    return replace(memory, gain=_regain(contender, may_yield, weight)), Pull(weight, True)
+    return replace(memory, gain=_regain(contender, may_yield, weight), yielded=may_yield), Pull(weight, True)
 
 
 def pulls(everyone: Mapping[str, Contender], tenants: Mapping[str, float]) -> dict[str, tuple[Memory, Pull]]:
@@ -126,5 +127,6 @@ def pulls(everyone: Mapping[str, Contender], tenants: Mapping[str, float]) -> di
         key = contender.goal.cpus, contender.reach
         if key not in markets:
             markets[key] = _Market(contender, everyone, tenants)
-        found[name] = _pull(name, contender, markets[key])
+        memory, pull = _pull(name, contender, markets[key])
+        found[name] = replace(memory, guaranteed=contender.amount.guaranteed), pull
     return found

@@ -132,7 +132,7 @@ def run(client: Client, name: str, command: tuple[str, ...], **values: Any) -> N
         f"{name}: {w['reason']}" for w in result["workloads"] if w["state"] in (State.UNENFORCED, State.PAUSED)
     ]
     render.outcome({"workloads": [], "warnings": result["warnings"] + unenforced}, False)
-    program.become(list(command), result["statsd"], result["cpus"], "ffmpeg" in spec.get("signal", {}))
+    program.become(list(command), result["statsd"], "ffmpeg" in spec.get("signal", {}))
 
 
 @qosctl.command()

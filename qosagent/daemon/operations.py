@@ -91,10 +91,9 @@ class Operations:
         return self._admitted([workload.name for workload in workloads])
 
     def run(self, spec: Any, pid: int) -> Json:
-        workload, config = validate(Workload, spec), self._config()
-        self._registry.launch(workload, pid, config.cgroup_root)
-        cpus = config.cpu.cpus and sorted(config.cpu.cpus)
-        return self._admitted([workload.name]) | {"statsd": self._facts["statsd"], "cpus": cpus}
+        workload = validate(Workload, spec)
+        self._registry.launch(workload, pid, self._config().cgroup_root)
+        return self._admitted([workload.name]) | {"statsd": self._facts["statsd"]}
 
     def remove(self, name: str) -> Json:
         self._registry.remove(name)

@@ -1,6 +1,7 @@
 """The node's workloads, and every change to them: checked, stored, and only then enforced."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -146,6 +147,8 @@ class Registry:
             elif attach.unit and resolver.systemd:
                 resolver.systemd.start_scope(attach.unit, pid)
                 enclose.await_scope(pid, attach.unit, resolver.layout)
+            if not self._dry_run:
+                os.sched_setaffinity(pid, os.sched_getaffinity(pid) & resolver.cpus or resolver.cpus)
             self._commit(self._with(replace(record, launched=boot_id())))
 
 

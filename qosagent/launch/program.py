@@ -45,10 +45,8 @@ def _start_relay(statsd_path: str) -> int:
         os._exit(0)
 
 
-def become(command: list[str], statsd_path: str, cpus: list[int] | None, ffmpeg: bool) -> NoReturn:
+def become(command: list[str], statsd_path: str, ffmpeg: bool) -> NoReturn:
     environment = os.environ | {"QOS_STATSD": statsd_path}
-    if cpus:
-        os.sched_setaffinity(0, os.sched_getaffinity(0) & set(cpus) or cpus)
     if ffmpeg:
         progress, position = _start_relay(statsd_path), ffmpeg_position(command)
         if position is None or "-progress" in command:  # its report has the same lines, and works through wrappers

@@ -1,0 +1,1 @@
+"""Cgroups, programs and agents that clean up after themselves. Shared by the tests, the benchmarks and the demo."""

@@ -1,0 +1,115 @@
+"""A real agent process on a sandbox's folders, driven through the real qosctl."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from testbed.waiting import PATIENCE, until
+
+BIN = Path(sys.executable).parent
+
+
+class Agent:
+    def __init__(self, sandbox, programs=BIN, **config):
+        self.sandbox, self.programs = sandbox, programs
+        self.folder = sandbox.folder
+        self.config_path = self.folder / "agent.yaml"
+        self.socket, self.statsd = self.folder / "run/agent.sock", self.folder / "run/public/statsd.sock"
+        self.log_path = self.folder / "agent.log"
+        self.env = os.environ | {"QOS_SOCKET": str(self.socket), "QOS_STATSD": str(self.statsd)}
+        self.config = {
+            "runtime_dir": str(self.folder / "run"),
+            "state_dir": str(self.folder / "state"),
+            "cgroup_root": f"{sandbox.top.path}/run",
+            "metrics_listen": "127.0.0.1:0",
+        }
+        self.configure(**config)
+        self.process = None
+        sandbox.cleanups.callback(self._end)
+
+    def configure(self, **config):
+        self.config |= config
+        self.config_path.write_text(json.dumps(self.config, indent=1))
+
+    def spawn(self, *flags, launcher=None):
+        command = [*(launcher or [self.programs / "qosagent"]), "run", "--config", self.config_path, *flags]
+        with self.log_path.open("a") as log:
+            self.process = self.sandbox.start(command, stderr=log, start_new_session=True)
+
+    def start(self, *flags, launcher=None):
+        self.spawn(*flags, launcher=launcher)
+        until(lambda: self.answers() or self.process.poll() is not None, self.log)
+        assert self.process.poll() is None, self.log()
+        return self
+
+    def answers(self):
+        try:
+            return bool(self.ask("about"))
+        except (OSError, ValueError):
+            return False
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self.process.wait(30 * PATIENCE)
+
+    def _end(self):
+        if self.process and self.process.poll() is None:
+            self.stop()
+
+    def reload(self):
+        reloads = self.log().count("reloaded")
+        self.process.send_signal(signal.SIGHUP)
+        until(lambda: self.log().count("reloaded") > reloads, self.log)
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def _run(self, program, arguments, code, **options):
+        command = [self.programs / program, *map(str, arguments)]
+        done = subprocess.run(command, env=self.env, cwd=self.folder, capture_output=True, text=True, **options)
+        assert done.returncode == code, f"{command} gave {done.returncode}:\n{done.stdout}{done.stderr}"
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def ctl(self, *arguments, code=0, **options):
+        return self._run("qosctl", arguments, code, **options)
+
+    def command(self, name, code=0):
+        return self._run("qosagent", [name, "--config", self.config_path], code, timeout=60 * PATIENCE)
+
+    def manage(self, group, *flags, name=None):
+        return self.ctl("set-sla", name or group.path.rpartition("/")[2], "--cgroup", group.path, *flags)
+
+    def ask(self, op, **arguments):
+        """Straight on the socket, for polling without the cost of starting qosctl."""
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(self.socket))
+            connection.sendall(json.dumps({"protocol": 1, "op": op, **arguments}).encode() + b"\n")
+            reply = json.loads(connection.makefile().readline())
+        assert "result" in reply, reply
+        return reply["result"]
+
+    def status(self, name):
+        return self.ask("status", name=name)["workloads"][0]
+
+    def await_state(self, name, state, reason="", timeout_s=20):
+        def reached():
+            status = self.status(name)
+            return status if status["state"] == state and reason in status["reason"] else None
+
+        return until(reached, lambda: f"{state} ({reason}): {self.status(name)}", timeout_s, 0.1)
+
+    def metrics_page(self):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        return opener.open(f"http://{self.ask('about')['metrics']}/metrics").read().decode()
+
+    def metric(self, name, **labels):
+        samples = (s for family in text_string_to_metric_families(self.metrics_page()) for s in family.samples)
+        return next(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
