@@ -29,6 +29,7 @@ ENCODE += ["-flush_packets", "1", "-f", "framecrc", "-"]  # a line for each fram
 class Run:
     requests: list = field(default_factory=list)  # arrival, latency
     frames: list = field(default_factory=list)  # when each was done
+    stolen_s: float = 0.0  # by the hypervisor, and so spare to nobody
     cpu: list = field(default_factory=list)  # a time, then the CPU seconds of the service, the frame job and the batch
 
 
@@ -104,9 +105,11 @@ def run_arm(arm, options, seed, target_s):
         time.sleep(max(0, start - 0.3 - time.monotonic()))
         if arm != "alone":
             batch.start(["stress-ng", "--cpu", "4", "--quiet", "--timeout", str(int(seconds + 5))])
+        run.stolen_s = -report.stolen_s()
         for step in range(int(seconds * 10) + 1):
             time.sleep(max(0, start + step / 10 - time.monotonic()))
             run.cpu.append((time.monotonic() - start, *(group.cpu_seconds() for group in groups)))
+        run.stolen_s += report.stolen_s()
         for name, load in loads.items():
             load.wait(120)
             setattr(run, name, json.loads((box.folder / name).read_text()))
@@ -130,11 +133,12 @@ def score(arm, run, options, target_s):
         next((start for start in starts if start >= step * phase_s and start not in slow), seconds) - step * phase_s
         for step in range(1, phases)
     ]
-    settled = [latency for at, latency in run.requests if at > phase_s and 1 <= at % phase_s]
+    settled = [latency for at, latency in run.requests if at > phase_s and at % phase_s >= 1]
     return {
         "strain": report.percentile([latency for _, latency in run.requests], 0.99) / target_s,
         "at_rate": 1 - len(slow) / len(starts),
-        "harvest": batch_s / (seconds - service_s - options.fps * cost_s * seconds),
+        "harvest": batch_s / (seconds - run.stolen_s - service_s - options.fps * cost_s * seconds),
+        "stolen": run.stolen_s / seconds,
         "recovery_s": max(recoveries),
         "settled_strain": report.percentile(settled, 0.99) / target_s,
     }
@@ -165,10 +169,10 @@ def main():
 
     results = report.interleaved(["alone", *options.arms], options.repeats, run_and_score)
     del results["alone"]
-    keys = ("strain", "at_rate", "harvest", "recovery_s", "settled_strain")
+    keys = ("strain", "at_rate", "harvest", "recovery_s", "settled_strain", "stolen")
     print(f"p99 target, twice that alone: {report.spread(targets_s.values(), 1000, 1)} ms\n")
     report.table(
-        ("arm", "p99 / target", "seconds at the rate", "harvest", "recovery, s", "p99 / target, 1 s on"),
+        ("arm", "p99 / target", "seconds at the rate", "harvest", "recovery, s", "p99 / target, 1 s on", "stolen"),
         [
             [LABELS.get(a, a), *(report.spread([s[key] for s in scores]) for key in keys)]
             for a, scores in results.items()

@@ -6,7 +6,9 @@ import platform
 import statistics
 import sys
 
-from testbed.sandbox import IS_V2, OTHER_CPU, exit_on_sigterm
+import psutil
+
+from testbed.sandbox import CONTENDED_CPU, IS_V2, OTHER_CPU, exit_on_sigterm
 
 
 def prepare():
@@ -14,6 +16,10 @@ def prepare():
     exit_on_sigterm()
     os.sched_setaffinity(0, {OTHER_CPU})
     print(f"Linux {platform.release()}, {os.cpu_count()} CPUs, cgroup {'v2' if IS_V2 else 'v1'}\n")
+
+
+def stolen_s():
+    return psutil.cpu_times(percpu=True)[CONTENDED_CPU].steal
 
 
 def percentile(values, fraction):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from controllers.cpu.values import Need, Observation, Why, clamp
+from controllers.cpu.values import Need, Observation, Why, clamp, smooth
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,8 +19,9 @@ class Load:
 # A rate target. need = cost × (aim + debt ÷ horizon), where debt is the integral of the rate's error. Between two
 # reports the work is reckoned from the CPU used, so that a slow signal does not make the loop slow.
 
-AIM = 1.05  # over the target, so that a second's count does not fall short by rounding
-AIM_PER_GAP, AIM_AT_MOST = 0.15, 1.12  # higher for each second between reports, in which the cost may drift unseen
+AIM_BOUNDS = (1.04, 1.12)  # over the target, so that a second's count does not fall short by chance
+AIM_BASE, AIM_PER_JITTER = 1.02, 1.5  # the more the debt swings, the higher the aim
+JITTER_HORIZON_S = 3.0
 HORIZON_S = 0.25  # the cost is averaged, and a debt repaid, over this time or over HORIZON_UNITS, if that is longer
 HORIZON_UNITS = 5
 MOST_DEBT = 1.5  # horizons of work: a long outage is never made up
@@ -37,6 +38,7 @@ class RateState:
     gap_s: float | None = None  # between the last two reports
     unreported_s: float = 0.0
     unreported_cpu_s: float = 0.0
+    jitter_s: float = 0.02  # the mean size of the debt, in seconds of work
     hopeless_s: float = 0.0
 
 
@@ -51,7 +53,7 @@ def _learn_cost(state: RateState, work: float, due: float, horizon_s: float) -> 
 
 def rate_need(state: RateState, target: float, seen: Observation, load: Load) -> tuple[RateState, Need]:
     gap_s = state.gap_s or 0.0
-    aim = target * clamp(AIM + AIM_PER_GAP * (gap_s - seen.seconds), AIM, AIM_AT_MOST)
+    aim = target * clamp(AIM_BASE + AIM_PER_JITTER * state.jitter_s, *AIM_BOUNDS)
     horizon_s = max(HORIZON_S, HORIZON_UNITS / aim)
     least, most = -MOST_CREDIT * horizon_s * aim, MOST_DEBT * horizon_s * aim
     elapsed_s = state.unreported_s + seen.seconds
@@ -63,7 +65,8 @@ def rate_need(state: RateState, target: float, seen: Observation, load: Load) ->
     elif seen.work:
         cpu_s, work = _learn_cost(state, seen.work, aim * elapsed_s, max(horizon_s, 2 * gap_s))
         debt = clamp(state.debt + aim * elapsed_s - seen.work, least, most)
-        state = RateState(cpu_s, work, debt, elapsed_s, hopeless_s=state.hopeless_s)
+        jitter_s = smooth(state.jitter_s, min(abs(debt) / target, 0.1), elapsed_s, JITTER_HORIZON_S)
+        state = RateState(cpu_s, work, debt, elapsed_s, jitter_s=jitter_s, hopeless_s=state.hopeless_s)
 
     if not state.cpu_s:
         return state, Need(load.even_share, Why.LEARNING)

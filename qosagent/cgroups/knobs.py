@@ -6,6 +6,7 @@ import os
 from qosagent.cgroups import fs
 
 IDLE = "idle"
+_WHILE_IDLE = ("0", "1", "3")  # what an idle group's weight reads, by kernel and cgroup version
 
 Step = tuple[str, str, str]  # the file, the text to write, and what the setting then reads
 
@@ -20,6 +21,10 @@ class Knob:
 
     def read(self, folder: str) -> str:
         return fs.read(f"{folder}/{self.name}")
+
+    def holds(self, folder: str, value: str) -> bool:
+        """The quick check, made twice a second. It may say no when the answer is yes."""
+        return fs.read(f"{folder}/{self.name}") == value
 
     def steps(self, current: str, value: str) -> list[Step]:
         return [(self.name, value, value)]
@@ -45,6 +50,11 @@ class Weight(Knob):
         except fs.CgroupGone:
             pass  # before Linux 5.15
         return super().read(folder)
+
+    def holds(self, folder: str, value: str) -> bool:
+        if value == IDLE:
+            return fs.read(f"{folder}/cpu.idle") == "1"
+        return value not in _WHILE_IDLE and super().holds(folder, value)
 
     def steps(self, current: str, value: str) -> list[Step]:
         if value == IDLE:

@@ -70,7 +70,7 @@ def explanation(workload: Json, workloads: list[Json]) -> list[str]:
     if not cpus:
         return lines
     lines.append(
-        f"It uses {seen['cpu_cores']:.2f} cores, and waited for a CPU {seen['cpu_wait_share']:.0%} of its runnable time."
+        f"It uses {seen['cpu_cores']:.2f} cores, and waited for a CPU {seen['cpu_wait_share']:.0%} of its busy time."
     )
     if workload["decision"] and workload["decision"] not in workload["reason"]:
         lines.append(f"It {workload['decision']}.")

@@ -12,17 +12,18 @@ from qosagent.cgroups.binding import Absence, Binding
 from qosagent.cgroups.layout import Hierarchy
 from qosagent.cpu.sensor import Sensor
 from qosagent.model.wire import Json, State
-from qosagent.model.workload import Io, Net
 from qosagent.signals.inbox import Inbox
 from qosagent.signals.meter import AT_REST, Meter
 from qosagent.signals.verdict import judge
 from qosagent.state.store import Record
 
 BUSY_FOR_S = 2.0  # after it last wanted a CPU; until then it is read and planned for on every tick
+FADING_REVIEW_S = 1.9  # how often it is judged while nothing happens but that its window empties
 CALIBRATION_PRIORITY = 1001
+REVIEWED_TOGETHER = 20  # a tick that has nothing to do costs far less than one that has a little
 
 log = logging.getLogger(__name__)
-_serial = itertools.count()
+_slots, _serial = itertools.count(), itertools.count()
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,7 @@ class Managed:
     def __init__(self, posting: Posting) -> None:
         self.name = posting.record.workload.name
         self.posting = posting
-        self.slot = next(_serial)  # spreads the reviews of workloads over the ticks
+        self.slot = next(_slots) // REVIEWED_TOGETHER  # spreads the reviews of workloads over the ticks
         self.sensor: Sensor | None = None
         self.seen: Observation | None = None
         self.grant: Grant | None = None
@@ -46,8 +47,8 @@ class Managed:
         self.violation_s = 0.0
         self.status: Json = {}  # replaced whole, so that other threads can read it
         self._state: State | None = None
-        self._state_since = self._reviewed_at = 0.0
-        self._stirred_at = math.inf
+        self._state_since = self._reviewed_at = self._judged_at = 0.0
+        self._stirred_at = -math.inf  # when it last ran, waited or reported
         self._judged: object = None
         self._reset_meter()
 
@@ -74,9 +75,11 @@ class Managed:
     def sense(self, now: float, has_quota: bool) -> None:
         assert self.sensor
         reading = self.sensor.read(now)
-        work = self.meter.advance(now, reading.seconds, reading.used, reading.wanted, reading.stall)
-        if reading.wanted or self.meter.stirred:
+        if reading.wanted or not self.meter.inbox.is_empty:
             self._stirred_at = now
+        elif not (self.seen or self.trial or self._recently_stirred(now)):
+            return
+        work = self.meter.advance(now, reading.seconds, reading.used, reading.wanted, reading.stall)
         if reading.wanted >= AT_REST or self.trial:
             self.busy_until = now + BUSY_FOR_S
         if now >= self.busy_until:
@@ -113,14 +116,10 @@ class Managed:
         )
 
     def _unenforced(self) -> str | None:
-        workload = self.posting.record.workload
-        asked = {
-            "net": workload.net != Net(),
-            "io": workload.io != Io(),
-            "gpu": workload.gpu is not None,
-            "signal.frames": workload.signal.kind == "frames",
-        }
-        if parts := [part for part, given in asked.items() if given]:
+        spec = self.posting.record.spec
+        parts: list[str] = [part for part in ("net", "io", "gpu") if part in spec]
+        parts += ["signal.frames"] if "frames" in spec.get("signal", ()) else []
+        if parts:
             return f"this version stores {' and '.join(parts)} but enforces the CPU only"
         if self._fixed() == 0:
             return f"open-loop has no amount to hold; run qosctl calibrate {self.name}, or set --cpu-min"
@@ -132,11 +131,12 @@ class Managed:
         if self._state is State.VIOLATED:
             self.violation_s += now - self._reviewed_at
         self._reviewed_at = now
-        self._stirred_at = min(self._stirred_at, now)
         judged = posting, self.grant, failure
-        if judged == self._judged and self._state is not State.VIOLATED and not self._recently_stirred(now):
-            return
-        self._judged = judged
+        if judged == self._judged and not self.seen and self._state is not State.VIOLATED:
+            fading = self._recently_stirred(now) and now - self._judged_at > FADING_REVIEW_S
+            if self._stirred_at <= self._judged_at and not fading:
+                return
+        self._judged, self._judged_at = judged, now
 
         measured = self.meter.measured(now)
         if isinstance(posting.place, Absence):
@@ -190,7 +190,7 @@ class Managed:
 
     def _recently_stirred(self, now: float) -> bool:
         """Whether the window still holds anything; once it does not, the verdict cannot change."""
-        return now - self._stirred_at < 1.2 * self.posting.record.workload.sla.window + 1
+        return now - self._stirred_at < 1.1 * self.posting.record.workload.sla.window + 2 * FADING_REVIEW_S
 
     def source(self, main: Hierarchy) -> Json | None:
         """The settings for the signal helper, if the signal needs it."""

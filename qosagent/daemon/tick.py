@@ -12,11 +12,11 @@ from controllers.cpu.values import DEFAULT_WEIGHT, Goal, Snapshot, lineage
 from qosagent.cgroups import fs
 from qosagent.cgroups.layout import Layout
 from qosagent.cpu.actuator import Actuator
-from qosagent.daemon.managed import Managed, Posting
+from qosagent.daemon.managed import REVIEWED_TOGETHER, Managed, Posting
 from qosagent.state.settings import Settings
 
 REVIEW_S = 0.5  # how often each setting is compared with the kernel, and each workload judged
-RESURVEY_EVERY = 10  # reviews, for the operator's settings on a workload at rest
+RESURVEY_EVERY = 20  # reviews, for the operator's settings on a workload at rest
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +148,9 @@ class Tick:
                 self._guarded(managed, self._sense, managed, now, None if wait else reviews)
 
         self._control()
-        self.settings.verify(list(self.settings.wishes)[self.count % slots :: slots])
+        keys = list(self.settings.wishes)
+        size = max(REVIEWED_TOGETHER, -(-len(keys) // slots))
+        self.settings.verify(keys[self.count % slots * size :][:size])
         if self.count % slots == 0:
             self.settings.settle()
 

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 from typing import NoReturn
 
 from qosagent.model.wire import FRAME_PATTERN
@@ -45,6 +46,18 @@ def _start_relay(statsd_path: str) -> int:
         os._exit(0)
 
 
+def _faster_progress(ffmpeg: str) -> list[str]:
+    """ffmpeg reports twice a second, unless it is 4.4 or later and is told otherwise."""
+    flags = ["-stats_period", "0.1"]
+    try:
+        known = (
+            subprocess.run([ffmpeg, *flags, "-version"], stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+        )
+    except OSError:
+        known = False
+    return flags if known else []
+
+
 def become(command: list[str], statsd_path: str, ffmpeg: bool) -> NoReturn:
     environment = os.environ | {"QOS_STATSD": statsd_path}
     if ffmpeg:
@@ -52,7 +65,8 @@ def become(command: list[str], statsd_path: str, ffmpeg: bool) -> NoReturn:
         if position is None or "-progress" in command:  # its report has the same lines, and works through wrappers
             environment["FFREPORT"] = f"file=/dev/fd/{progress}:level=32"
         else:
-            command = [*command[: position + 1], "-progress", f"pipe:{progress}", *command[position + 1 :]]
+            added = ["-progress", f"pipe:{progress}", *_faster_progress(command[position])]
+            command = [*command[: position + 1], *added, *command[position + 1 :]]  # the user's own come later, and win
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execvpe(command[0], command, environment)

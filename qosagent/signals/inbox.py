@@ -19,9 +19,11 @@ class Inbox:
             else:
                 self._report.absorb(report)
 
+    @property
+    def is_empty(self) -> bool:
+        return self._report is None
+
     def take(self) -> Report | None:
-        if self._report is None:
-            return None
         with self._lock:
             report, self._report = self._report, None
         return report

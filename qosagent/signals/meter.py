@@ -40,15 +40,12 @@ class Meter:
         self._signal_at = -math.inf
         self._resting_s = 0.0
         self._latency_strain: float | None = None
-        self.stirred = False  # whether the last advance brought a report
         self.tap: Window | None = None  # an extra window, while it is being calibrated
 
     def advance(self, now: float, seconds: float, used: float, wanted: float, stall: float) -> float:
         """Takes in a CPU reading and whatever was reported meanwhile. Returns the units of work among that."""
         totals = Totals(now - seconds, seconds, used * seconds, wanted * seconds, stall * seconds)
-        report = self.inbox.take()
-        self.stirred = report is not None
-        if report:
+        if report := self.inbox.take():
             self._last = report
             self._heard |= report.problem is None
             self._has_counter |= report.work is not None

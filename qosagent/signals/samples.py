@@ -1,8 +1,10 @@
 """What every signal is reduced to: counts of latencies in logarithmic buckets, and units of work."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import repeat
 
 BUCKETS_PER_E = 100  # so a bucket is 1% wide
 LEAST_S, MOST_S = 1e-7, 1e6
@@ -13,6 +15,12 @@ Counts = dict[int, float]
 
 def bucket(seconds: float) -> int:
     return round(math.log(LEAST_S if seconds < LEAST_S else min(seconds, MOST_S)) * BUCKETS_PER_E)
+
+
+def count_milliseconds(values: Iterable[float]) -> Counts:
+    """`bucket` for many, each from 0 to 1e9 ms."""
+    logs = map(math.log, map((1e-3).__mul__, map(max, values, repeat(1e3 * LEAST_S))))
+    return dict(Counter(map(float.__round__, map(float(BUCKETS_PER_E).__mul__, logs))))
 
 
 def seconds_at(index: int) -> float:

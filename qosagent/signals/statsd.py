@@ -1,20 +1,34 @@
 """StatsD on a Unix datagram socket. The kernel says who sent each datagram, so a workload speaks only for itself."""
 
 import contextlib
+import ctypes
 import os
+import re
 import socket
 import struct
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 
 from qosagent.signals.inbox import Inbox
-from qosagent.signals.samples import Report
+from qosagent.signals.samples import Report, count_milliseconds
 
 MAX_DATAGRAM_BYTES = 65_536
 OWNER_TTL_S = 0.5
 BUDGET_S, BUDGET_PERIOD_S = 0.015, 0.05  # the CPU time that a flood may take, and in how long
+ROUND_DATAGRAMS = 100
+LONG_QUEUE = 512  # datagrams; what systemd sets for the whole host
+NAP_S = 0.01  # lets datagrams gather: waking this thread for each would cost the sender more than the send itself
+
 _CREDENTIALS = struct.Struct("iII")
+_ANCILLARY_BYTES = socket.CMSG_SPACE(_CREDENTIALS.size)  # no more, so that the kernel closes descriptors sent along
+_TRUNCATED = int(socket.MSG_TRUNC)
+_QUEUE_SYSCTL = Path("/proc/sys/net/unix/max_dgram_qlen")
+_CLONE_NEWNET = 0x40000000
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +38,17 @@ class Route:
     inbox: Inbox
 
 
+@lru_cache(maxsize=256)
+def _plain_latency(name: bytes) -> re.Pattern[bytes]:
+    return re.compile(rb"\n%s:([0-9]{1,9}(?:\.[0-9]*)?)\|(?:ms|h|d)(?:\|#[^|\r\n]*)?(?=\n)" % re.escape(name))
+
+
 def parse(datagram: bytes, latency: bytes, work: bytes) -> tuple[Report, int, int]:
     """The report, the lines used, and the lines passed over. Takes DogStatsD's tags, rates and packed values."""
-    report, used, ignored = Report(), 0, 0
-    for line in datagram.splitlines():
+    # Nearly every line is one plain latency. Those are picked out and counted with no Python step for each.
+    parts = _plain_latency(latency).split(b"\n%s\n" % datagram)
+    report, used, ignored = Report(count_milliseconds(map(float, parts[1::2]))), len(parts) // 2, 0
+    for line in filter(None, b"".join(parts[::2]).splitlines()):
         name, _, rest = line.partition(b":")
         try:
             values, kind, *extras = rest.split(b"|")
@@ -47,8 +68,26 @@ def parse(datagram: bytes, latency: bytes, work: bytes) -> tuple[Report, int, in
                 raise ValueError
             used += 1
         except (ValueError, ZeroDivisionError):
-            ignored += bool(line)
+            ignored += 1
     return report, used, ignored
+
+
+def _open_socket() -> tuple[socket.socket, bool]:
+    """The socket, and whether its queue is long.
+
+    A socket's queue takes its length, 10 by the kernel's default, from the network namespace that made it. So
+    where that is short, a thread makes the socket in a private namespace, and the host's setting stays as it is.
+    """
+
+    def make() -> tuple[socket.socket, bool]:
+        with contextlib.suppress(OSError):
+            if int(_QUEUE_SYSCTL.read_text()) < LONG_QUEUE and ctypes.CDLL(None).unshare(_CLONE_NEWNET) == 0:
+                _QUEUE_SYSCTL.write_text(str(LONG_QUEUE))
+        is_long = _QUEUE_SYSCTL.exists() and int(_QUEUE_SYSCTL.read_text()) >= LONG_QUEUE
+        return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM), is_long
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(make).result()
 
 
 class Listener:
@@ -56,7 +95,8 @@ class Listener:
         self.routes: Mapping[str, Route] = {}  # by workload; replaced whole
         self.lines = self.ignored_lines = self.stray_datagrams = 0
         self._owner_of = owner_of
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._owners: dict[int, str | None] = {}
+        self._socket, self._may_nap = _open_socket()
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
@@ -64,30 +104,44 @@ class Listener:
         os.chmod(path, 0o666)
 
     def serve(self) -> None:
-        """Reads as datagrams come: the socket may queue as few as ten."""
-        owners: dict[int, str | None] = {}
         owners_at = period_at = period_cpu_s = 0.0
-        # Room for the credentials alone, so that the kernel closes any descriptors sent along.
-        room = socket.CMSG_SPACE(_CREDENTIALS.size)
         while True:
-            datagram, ancillary, flags, _ = self._socket.recvmsg(MAX_DATAGRAM_BYTES, room)
+            received = self._receive()
             now = time.monotonic()
             if now - owners_at > OWNER_TTL_S:
-                owners, owners_at = {}, now
-            pid = _CREDENTIALS.unpack(ancillary[0][2])[0] if ancillary else 0
-            if pid not in owners:
-                owners[pid] = self._owner_of(pid)
-            if route := self.routes.get(owners[pid] or ""):
-                if flags & socket.MSG_TRUNC:
-                    datagram = datagram.rpartition(b"\n")[0]
-                report, used, ignored = parse(datagram, route.latency, route.work)
-                self.lines += used
-                self.ignored_lines += ignored
-                if report.counts or report.work is not None:
-                    route.inbox.put(report)
-            else:
-                self.stray_datagrams += 1
+                self._owners, owners_at = {}, now
             if now - period_at > BUDGET_PERIOD_S:
                 period_at, period_cpu_s = now, time.thread_time()
-            elif time.thread_time() - period_cpu_s > BUDGET_S:
+            for pid, datagrams in received.items():
+                self._deliver(pid, datagrams)
+            if time.thread_time() - period_cpu_s > BUDGET_S:
                 time.sleep(max(0.0, period_at + BUDGET_PERIOD_S - time.monotonic()))
+            elif self._may_nap and sum(map(len, received.values())) < ROUND_DATAGRAMS // 2:
+                time.sleep(NAP_S)
+
+    def _receive(self) -> dict[int, list[bytes]]:
+        """Waits for a datagram, then takes those behind it too. By sender."""
+        received: dict[int, list[bytes]] = defaultdict(list)
+        size = 0
+        with contextlib.suppress(BlockingIOError):
+            for count in range(ROUND_DATAGRAMS):
+                flags = socket.MSG_DONTWAIT if count else 0
+                datagram, ancillary, flags, _ = self._socket.recvmsg(MAX_DATAGRAM_BYTES, _ANCILLARY_BYTES, flags)
+                pid = _CREDENTIALS.unpack(ancillary[0][2])[0] if ancillary else 0
+                received[pid].append(datagram.rpartition(b"\n")[0] if flags & _TRUNCATED else datagram)
+                if (size := size + len(datagram)) > MAX_DATAGRAM_BYTES:
+                    break
+        return received
+
+    def _deliver(self, pid: int, datagrams: list[bytes]) -> None:
+        if pid not in self._owners:
+            self._owners[pid] = self._owner_of(pid)
+        route = self.routes.get(self._owners[pid] or "")
+        if route is None:
+            self.stray_datagrams += len(datagrams)
+            return
+        report, used, ignored = parse(b"\n".join(datagrams), route.latency, route.work)
+        self.lines += used
+        self.ignored_lines += ignored
+        if report.counts or report.work is not None:
+            route.inbox.put(report)

@@ -70,16 +70,15 @@ class Settings:
         self.verify(changed)
 
     def verify(self, keys: list[Key]) -> None:
-        """Sets those that are still wished, whatever is in the kernel now."""
-        failed = [key for key in sorted(keys, key=_order) if key in self.wishes and not self._set(key)]
+        """Sets these as wished, whatever is in the kernel now."""
+        failed = [key for key in sorted(keys, key=_order) if not self._set(key)]
         for key in reversed(failed):  # on v1, a child's quota has to come down before its parent's
             self._set(key)
 
     def _set(self, key: Key) -> bool:
         folder, knob, wish = key[0], KNOBS[key[1]], self.wishes[key]
         try:
-            current = knob.read(folder)
-            if current != wish.value:
+            if not knob.holds(folder, wish.value) and (current := knob.read(folder)) != wish.value:
                 self._change(folder, knob, current, wish)
         except fs.CgroupGone:
             pass  # it is set when it is back
