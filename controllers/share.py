@@ -20,6 +20,7 @@ class Claim:
     limit: float  # the most that it can use and may use; a floor or need above this is lent to others
     floor: float = 0.0
     need: float = 0.0
+    margin: float = 0.0  # beyond its need; served only once every need is
     priority: int = 0
     weight: float = 1.0
     tier: Tier = Tier.ORDINARY
@@ -28,7 +29,7 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Amount:
-    guaranteed: float  # for its floor and its need
+    guaranteed: float  # for its floor, its need and its margin
     total: float
 
 
@@ -86,6 +87,7 @@ def share(capacity: float, claims: Mapping[str, Claim], tenants: Mapping[str, fl
         needs[claim.priority][name] = max(0.0, min(claim.need, claim.limit) - amounts[name])
     for priority in sorted(needs, reverse=True):
         in_proportion(needs[priority])
+    in_proportion({name: min(claim.margin, max(0.0, claim.limit - amounts[name])) for name, claim in claims.items()})
     guaranteed = dict(amounts)
 
     for tier in Tier:

@@ -13,6 +13,7 @@ class Load:
     used: float
     wanted: float
     reach: float  # the most that it could use with the host to itself
+    waiting: bool  # for long enough, and enough of the time, that a miss is charged to the CPU
     even_share: float  # what it would get if nothing were managed
 
 
@@ -21,7 +22,8 @@ class Load:
 
 AIM_BOUNDS = (1.04, 1.12)  # over the target, so that a second's count does not fall short by chance
 AIM_BASE, AIM_PER_JITTER = 1.02, 1.5  # the more the debt swings, the higher the aim
-JITTER_HORIZON_S = 3.0
+JITTER_HORIZON_S, DISTRUST_HORIZON_S = 3.0, 30.0
+SLOWER_PER_DISTRUST, GENTLER_PER_DISTRUST = 8.0, 2.0  # how it stretches the cost's horizon, and the debt's
 HORIZON_S = 0.25  # the cost is averaged, and a debt repaid, over this time or over HORIZON_UNITS, if that is longer
 HORIZON_UNITS = 5
 MOST_DEBT = 1.5  # horizons of work: a long outage is never made up
@@ -38,23 +40,36 @@ class RateState:
     gap_s: float | None = None  # between the last two reports
     unreported_s: float = 0.0
     unreported_cpu_s: float = 0.0
+    change: float = 0.0  # the direction of the last change of cost, fading
+    distrust: float = 0.0  # 0 to 1
     jitter_s: float = 0.02  # the mean size of the debt, in seconds of work
     hopeless_s: float = 0.0
 
 
-def _learn_cost(state: RateState, work: float, due: float, horizon_s: float) -> tuple[float, float]:
-    keep = math.exp(-state.unreported_s / horizon_s)
+def _learn_cost(state: RateState, work: float, due: float, horizon_s: float) -> RateState:
+    """Follows a real change of cost within a report or two.
+
+    A late signal also looks like one whenever the allocation moves, but is soon followed by the opposite change.
+    Each such reversal adds distrust, which makes the estimate slow and the loop gentle.
+    """
+    seconds = state.unreported_s
     expected = state.unreported_cpu_s * state.work / state.cpu_s if state.cpu_s else work
-    if abs(expected - work) > 1 + 0.1 * work:  # more than a unit in progress explains: the cost has changed
-        keep /= 4
-    part = min(1.0, (due + 1) / work)  # a spell at full speed must not outweigh what follows it
-    return state.cpu_s * keep + state.unreported_cpu_s * part, state.work * keep + work * part
+    keep = math.exp(-seconds / (horizon_s * (1 + SLOWER_PER_DISTRUST * state.distrust)))
+    distrust, change = smooth(state.distrust, 0.0, seconds, DISTRUST_HORIZON_S), smooth(state.change, 0.0, seconds, 1.0)
+    if abs(expected - work) > 1 + 0.1 * work:  # more than a unit in progress explains
+        direction = math.copysign(1.0, expected - work)
+        distrust = min(1.0, distrust + max(0.0, -direction * change))
+        keep *= 0.25 + 0.75 * min(1.0, 3 * distrust)
+        change = direction
+    part = min(1.0, (3 * due + 1) / max(work, expected))  # a spell at full speed must not outweigh what follows it
+    cpu_s, work = state.cpu_s * keep + state.unreported_cpu_s * part, state.work * keep + work * part
+    return replace(state, cpu_s=cpu_s, work=work, distrust=distrust, change=change)
 
 
 def rate_need(state: RateState, target: float, seen: Observation, load: Load) -> tuple[RateState, Need]:
     gap_s = state.gap_s or 0.0
     aim = target * clamp(AIM_BASE + AIM_PER_JITTER * state.jitter_s, *AIM_BOUNDS)
-    horizon_s = max(HORIZON_S, HORIZON_UNITS / aim)
+    horizon_s = max(HORIZON_S, HORIZON_UNITS / aim) * (1 + GENTLER_PER_DISTRUST * state.distrust)
     least, most = -MOST_CREDIT * horizon_s * aim, MOST_DEBT * horizon_s * aim
     elapsed_s = state.unreported_s + seen.seconds
     state = replace(state, unreported_s=elapsed_s, unreported_cpu_s=state.unreported_cpu_s + seen.used * seen.seconds)
@@ -63,10 +78,10 @@ def rate_need(state: RateState, target: float, seen: Observation, load: Load) ->
     if seen.work and overdue:  # start-up, or the end of a silence: what was spent meanwhile says nothing of the cost
         state = RateState(state.cpu_s, state.work, gap_s=min(elapsed_s, 4 * max(horizon_s, gap_s)))
     elif seen.work:
-        cpu_s, work = _learn_cost(state, seen.work, aim * elapsed_s, max(horizon_s, 2 * gap_s))
+        state = _learn_cost(state, seen.work, aim * elapsed_s, max(horizon_s, 2 * gap_s))
         debt = clamp(state.debt + aim * elapsed_s - seen.work, least, most)
         jitter_s = smooth(state.jitter_s, min(abs(debt) / target, 0.1), elapsed_s, JITTER_HORIZON_S)
-        state = RateState(cpu_s, work, debt, elapsed_s, jitter_s=jitter_s, hopeless_s=state.hopeless_s)
+        state = replace(state, debt=debt, jitter_s=jitter_s, gap_s=elapsed_s, unreported_s=0.0, unreported_cpu_s=0.0)
 
     if not state.cpu_s:
         return state, Need(load.even_share, Why.LEARNING)
@@ -76,7 +91,8 @@ def rate_need(state: RateState, target: float, seen: Observation, load: Load) ->
     if state.hopeless_s > PATIENCE_S:
         return state, Need(load.even_share, Why.IMPOSSIBLE)
     debt = 0.0 if overdue else clamp(state.debt + aim * state.unreported_s - state.unreported_cpu_s / cost, least, most)
-    return state, Need(cost * (aim + debt / horizon_s), Why.NEED)
+    repaying = cost * debt / horizon_s
+    return state, Need(cost * aim + min(repaying, 0.0), Why.NEED, catch_up=max(repaying, 0.0))
 
 
 # A latency or stall target. Running first costs the neighbours nothing while the workload sleeps between requests,
@@ -88,7 +104,6 @@ PROTECT_ABOVE, RELEASE_BELOW = 0.8, 0.5  # the dead band, in strain
 PROTECT_PER_S, SQUEEZE_PER_S, RELEASE_PER_S = 3.0, 0.6, 0.1  # integral gains: trim a second, at full error
 SQUEEZE_AT_ONCE = 0.1  # proportional gain
 TRIM_BOUNDS = (-0.9, 1.0)
-WAITING = 0.2  # of its runnable time: from here on, a miss is charged to the CPU
 SATURATED = 0.9  # of its reach
 RETRY_S = 60.0  # after giving back, before trying again
 
@@ -108,6 +123,8 @@ def _trim(trim: float, strain: float, seconds: float, waiting: bool, saturated: 
         return min(0.0, trim + PROTECT_PER_S * error * seconds)
     if waiting and strain > 1:
         return min(TRIM_BOUNDS[1], trim + SQUEEZE_PER_S * error * seconds)
+    if trim > 0 and strain > 1:  # it misses without waiting, so what is kept idle does it no good
+        return max(0.0, trim - SQUEEZE_PER_S * seconds)
     if strain < RELEASE_BELOW or (trim > 0 and not waiting):
         trim -= RELEASE_PER_S * seconds
     return max(trim, TRIM_BOUNDS[0] if saturated else 0.0)
@@ -126,7 +143,7 @@ def _doubt(trim: float, strain: float, waiting: bool, saturated: bool) -> Why | 
 
 def delay_need(state: DelayState, seen: Observation, load: Load) -> tuple[DelayState, Need]:
     saturated = load.wanted >= SATURATED * load.reach
-    waiting = not seen.throttled and load.wanted - load.used > WAITING * load.wanted
+    waiting = load.waiting
     strain = seen.strain
     if strain is None:
         if saturated and (not waiting or state.verdict is Why.LEARNING):

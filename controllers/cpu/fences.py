@@ -40,7 +40,10 @@ def fence(
     if not taker.hungry or any(other.goal.path.startswith(inside) for other in everyone.values()):
         return replace(memory, over_s=0.0, fenced_s=0.0), None  # a quota would also hit the workloads inside it
     if memory.fenced_s:
-        if memory.fenced_s > RETEST_AFTER_S and not any(other.need.headroom for other in everyone.values()):
+        binds = memory.used > 0.7 * allotted
+        memory = replace(memory, over_s=FENCE_AFTER_S if binds else memory.over_s - seconds / 2)
+        due = memory.fenced_s > RETEST_AFTER_S and not any(other.need.headroom for other in everyone.values())
+        if due or memory.over_s <= 0:
             return replace(memory, over_s=0.0, fenced_s=0.0), None
     else:
         over = memory.used > 1.1 * allotted + 0.02

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from controllers.cpu.adaptive import DelayState, Load, RateState, delay_need, rate_need
-from controllers.cpu.values import Goal, Need, Observation, Snapshot, Why, lineage, smooth
+from controllers.cpu.values import Goal, Need, Observation, Snapshot, Why, clamp, lineage, smooth
 from controllers.share import Amount, Claim, Pool, Tier, share_pools
 
 LOAD_HORIZON_S = 0.3
+WAITING, WAITING_AFTER_S = 0.2, 0.35  # the part of its runnable time that counts as waiting, and for how long
+SHORT_AFTER_S = 0.4  # a service keeps its first call through a shorter shortage, such as a neighbour's hiccup
 TRICKLE = 0.02  # cores that best-effort work keeps, so that a lock that it holds is released in the end
 TRICKLES_AT_MOST = 0.1  # of the CPUs, for all of them together
 
@@ -24,6 +26,8 @@ class Memory:
     gain: float = 1.0  # corrects the weight that should have delivered its guarantee
     guaranteed: float = 0.0
     yielded: bool = False  # its weight was set to deliver that and no more
+    waiting_s: float = 0.0
+    short_s: float = 0.0  # of being allotted less than it needs
     starved_s: float = 0.0
     over_s: float = 0.0  # how long it has used more than its share at another's cost
     fenced_s: float = 0.0
@@ -47,7 +51,7 @@ class Contender:
 
     @property
     def first_call(self) -> bool:
-        return self.need.first_call and self.served
+        return self.need.first_call and self.memory.short_s < SHORT_AFTER_S
 
     @property
     def hungry(self) -> bool:
@@ -90,7 +94,7 @@ def _need(goal: Goal, seen: Observation, memory: Memory, load: Load) -> tuple[Me
     if not needs:
         return memory, Need(0.0, Why.FLOOR if goal.floor else Why.SPARE if goal.best_effort else Why.SHARE)
     leading = needs[0] if needs[0].first_call else max(needs, key=lambda need: need.cores)
-    return memory, replace(leading, cores=max(need.cores for need in needs))
+    return memory, replace(leading, cores=max(need.cores for need in needs), catch_up=needs[-1].catch_up)
 
 
 def _pools(snapshot: Snapshot, owners: Mapping[str, Goal]) -> list[Pool]:
@@ -109,6 +113,17 @@ def _pools(snapshot: Snapshot, owners: Mapping[str, Goal]) -> list[Pool]:
     return pools + [Pool(limit, below[path]) for path, limit in limits.items() if path in below]
 
 
+def _count(so_far_s: float, holds: bool, seconds: float, most_s: float) -> float:
+    """Up while a condition holds and down while it does not, so that no single tick decides."""
+    return clamp(so_far_s + min(seconds, 0.2) * (1 if holds else -1), 0.0, most_s)
+
+
+def _timed(contender: Contender) -> Contender:
+    memory, seconds = contender.memory, contender.seen.seconds
+    short_s = _count(memory.short_s, not contender.served, seconds, 2 * SHORT_AFTER_S)
+    return contender if short_s == memory.short_s else replace(contender, memory=replace(memory, short_s=short_s))
+
+
 def contenders(snapshot: Snapshot, memories: Mapping[str, Memory]) -> dict[str, Contender]:
     observations = _own_part(snapshot)
     owners = {name: snapshot.goals[name] for name in observations}
@@ -122,29 +137,37 @@ def contenders(snapshot: Snapshot, memories: Mapping[str, Memory]) -> dict[str, 
     parts = {}
     for name, seen in observations.items():
         goal = owners[name]
+        waited = not seen.throttled and seen.wanted - seen.used > WAITING * seen.wanted
         memory = memories.get(name) or Memory(seen.used, seen.wanted)
         memory = replace(
             memory,
             used=smooth(memory.used, seen.used, seen.seconds, LOAD_HORIZON_S),
             wanted=smooth(memory.wanted, seen.wanted, seen.seconds, LOAD_HORIZON_S),
+            waiting_s=_count(memory.waiting_s, waited, seen.seconds, 2 * WAITING_AFTER_S),
         )
         reach = min([len(goal.cpus), *(snapshot.limits[p] for p in lineage(goal.path)[:-1] if p in snapshot.limits)])
-        load = Load(memory.used, memory.wanted, reach, reach / max(1, rivals[goal.cpus]))
+        load = Load(
+            memory.used, memory.wanted, reach, memory.waiting_s >= WAITING_AFTER_S, reach / max(1, rivals[goal.cpus])
+        )
         memory, need = _need(goal, seen, memory, load)
         trickle = min(TRICKLE, TRICKLES_AT_MOST * reach / best_efforts) if goal.best_effort else 0.0
         claims[name] = Claim(
-            limit=min(memory.wanted, reach, goal.cap, snapshot.limits.get(goal.path, reach), goal.fixed or reach),
+            limit=min(
+                memory.wanted + need.headroom,
+                reach,
+                goal.cap,
+                snapshot.limits.get(goal.path, reach),
+                goal.fixed or reach,
+            ),
             floor=max(goal.floor, trickle),
             need=need.cores,
+            margin=need.catch_up + need.headroom,
             priority=goal.priority,
             weight=goal.weight,
             tier=Tier.TARGET if goal.has_target else Tier.BEST_EFFORT if goal.best_effort else Tier.ORDINARY,
             tenant=goal.tenant,
         )
         parts[name] = (goal, seen, memory, need, claims[name], reach)
-        if need.headroom:  # a claim of its own, below every real need; no name holds a space
-            claims[f"{name} headroom"] = Claim(limit=need.headroom, need=need.headroom, priority=-1)
-            owners[f"{name} headroom"] = goal
 
     amounts = share_pools(_pools(snapshot, owners), claims, snapshot.tenants)
-    return {name: Contender(*part, amounts[name]) for name, part in parts.items()}
+    return {name: _timed(Contender(*part, amounts[name])) for name, part in parts.items()}

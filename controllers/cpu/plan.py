@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from controllers.cpu.fences import fence
-from controllers.cpu.needs import Contender, Memory, contenders
+from controllers.cpu.needs import SHORT_AFTER_S, Contender, Memory, contenders
 from controllers.cpu.pulls import STARVED_AFTER_S, Pull, pulls
 from controllers.cpu.tree import place
 from controllers.cpu.values import IDLE_WEIGHT, MAX_WEIGHT, Goal, Grant, Plan, Snapshot, Why
@@ -30,7 +30,7 @@ def _why(contender: Contender, memory: Memory) -> Why:
         return Why.FENCED
     if memory.starved_s >= STARVED_AFTER_S:
         return Why.STARVED
-    if contender.goal.has_target and not contender.served:
+    if contender.goal.has_target and memory.short_s >= SHORT_AFTER_S:
         return Why.SHORT
     if contender.goal.has_target and contender.goal.fixed is None and contender.seen.throttled:
         return Why.CAPPED

@@ -82,6 +82,7 @@ class Need:
     cores: float
     why: Why
     first_call: bool = False  # it should run as soon as it wakes
+    catch_up: float = 0.0  # more cores, to make up for lost time, once everyone's needs are met
     headroom: float = 0.0  # cores to keep idle for it, where first call is not enough
 
 
