@@ -1,6 +1,7 @@
 """The adaptive policy: the measured cost of the work is fed forward, and feedback trims what error remains."""
 
 import math
+import operator
 from dataclasses import dataclass, replace
 
 from controllers.cpu.values import Need, Observation, Why, clamp, smooth
@@ -17,19 +18,25 @@ class Load:
     even_share: float  # what it would get if nothing were managed
 
 
-# A rate target. need = cost × (aim + debt ÷ horizon), where debt is the integral of the rate's error. Between two
-# reports the work is reckoned from the CPU used, so that a slow signal does not make the loop slow.
+# A rate target. need = cost × (aim + debt ÷ horizon), where debt is the integral of the rate's error.
+#
+# Work that is not reported yet is reckoned from the CPU used, so that a slow signal does not make the loop slow.
+# Reports may also be late, which would make any rise in the allocation look like a rise in cost. So the CPU is
+# matched against them at several lags, and the lag that has predicted them best is believed.
 
 AIM_BOUNDS = (1.04, 1.12)  # over the target, so that a second's count does not fall short by chance
 AIM_BASE, AIM_PER_JITTER = 1.02, 1.5  # the more the debt swings, the higher the aim
-JITTER_HORIZON_S, DISTRUST_HORIZON_S = 3.0, 30.0
-SLOWER_PER_DISTRUST, GENTLER_PER_DISTRUST = 8.0, 2.0  # how it stretches the cost's horizon, and the debt's
 HORIZON_S = 0.25  # the cost is averaged, and a debt repaid, over this time or over HORIZON_UNITS, if that is longer
 HORIZON_UNITS = 5
+HABIT_HORIZON_S = 3.0  # for the jitter, and for the errors of each lag
+LAGS = 7  # ticks
+SLOWER_PER_NOISE, GENTLER_PER_NOISE = 15.0, 3.0  # how erratic reports stretch the cost's horizon, and the debt's
 MOST_DEBT = 1.5  # horizons of work: a long outage is never made up
 MOST_CREDIT = 0.15  # the same for a surplus, which is no reason to fall short later
 OUT_OF_REACH = 0.75  # of the target: a workload that can come closer than this keeps all that it can use
 PATIENCE_S = 3.0  # how long a verdict must hold before it is acted on
+
+_ZEROS = (0.0,) * LAGS
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,59 +46,66 @@ class RateState:
     debt: float = 0.0  # units, at the last report
     gap_s: float | None = None  # between the last two reports
     unreported_s: float = 0.0
-    unreported_cpu_s: float = 0.0
-    change: float = 0.0  # the direction of the last change of cost, fading
-    distrust: float = 0.0  # 0 to 1
+    recent_cpu_s: tuple[float, ...] = _ZEROS  # in each of the last ticks, the newest first
+    unreported_cpu_s: tuple[float, ...] = _ZEROS  # by lag
+    errors: tuple[float, ...] = _ZEROS  # by lag: how far reports are from the reckoning, as a part of what was due
+    lag: int = 0
     jitter_s: float = 0.02  # the mean size of the debt, in seconds of work
     hopeless_s: float = 0.0
 
+    @property
+    def noise(self) -> float:
+        return self.errors[self.lag]
+
 
 def _learn_cost(state: RateState, work: float, due: float, horizon_s: float) -> RateState:
-    """Follows a real change of cost within a report or two.
-
-    A late signal also looks like one whenever the allocation moves, but is soon followed by the opposite change.
-    Each such reversal adds distrust, which makes the estimate slow and the loop gentle.
-    """
-    seconds = state.unreported_s
-    expected = state.unreported_cpu_s * state.work / state.cpu_s if state.cpu_s else work
-    keep = math.exp(-seconds / (horizon_s * (1 + SLOWER_PER_DISTRUST * state.distrust)))
-    distrust, change = smooth(state.distrust, 0.0, seconds, DISTRUST_HORIZON_S), smooth(state.change, 0.0, seconds, 1.0)
-    if abs(expected - work) > 1 + 0.1 * work:  # more than a unit in progress explains
-        direction = math.copysign(1.0, expected - work)
-        distrust = min(1.0, distrust + max(0.0, -direction * change))
-        keep *= 0.25 + 0.75 * min(1.0, 3 * distrust)
-        change = direction
-    part = min(1.0, (3 * due + 1) / max(work, expected))  # a spell at full speed must not outweigh what follows it
-    cpu_s, work = state.cpu_s * keep + state.unreported_cpu_s * part, state.work * keep + work * part
-    return replace(state, cpu_s=cpu_s, work=work, distrust=distrust, change=change)
+    seconds, noise, lag = state.unreported_s, state.noise, state.lag
+    expected = [cpu_s * state.work / state.cpu_s if state.cpu_s else work for cpu_s in state.unreported_cpu_s]
+    surprises = [max(0.0, abs(units - work) - 1) / max(due + 1, work) for units in expected]  # 1 may be in progress
+    keep = math.exp(-seconds / (horizon_s * (1 + SLOWER_PER_NOISE * noise)))
+    if surprises[lag] > 0.05 + 5 * noise:  # the cost has changed
+        keep /= 4
+    part = min(1.0, (3 * due + 1) / max(work, expected[lag]))  # a spell at full speed must not outweigh what follows
+    errors = tuple(
+        smooth(error, min(surprise, 0.2 + 3 * noise, 1.0), seconds, HABIT_HORIZON_S)
+        for error, surprise in zip(state.errors, surprises, strict=True)
+    )
+    cpu_s, work = state.cpu_s * keep + state.unreported_cpu_s[lag] * part, state.work * keep + work * part
+    if min(errors) < 0.7 * errors[lag] - 0.005:  # in steady running all lags do equally well, so it takes a clear win
+        lag = errors.index(min(errors))
+    return replace(state, cpu_s=cpu_s, work=work, errors=errors, lag=lag)
 
 
 def rate_need(state: RateState, target: float, seen: Observation, load: Load) -> tuple[RateState, Need]:
     gap_s = state.gap_s or 0.0
     aim = target * clamp(AIM_BASE + AIM_PER_JITTER * state.jitter_s, *AIM_BOUNDS)
-    horizon_s = max(HORIZON_S, HORIZON_UNITS / aim) * (1 + GENTLER_PER_DISTRUST * state.distrust)
-    least, most = -MOST_CREDIT * horizon_s * aim, MOST_DEBT * horizon_s * aim
-    elapsed_s = state.unreported_s + seen.seconds
-    state = replace(state, unreported_s=elapsed_s, unreported_cpu_s=state.unreported_cpu_s + seen.used * seen.seconds)
-    overdue = state.gap_s is None or elapsed_s > 4 * max(horizon_s, gap_s)
+    horizon_s = max(HORIZON_S, HORIZON_UNITS / aim)
+    repay_s = horizon_s * (1 + GENTLER_PER_NOISE * state.noise)
+    least, most = -(MOST_CREDIT + state.noise) * horizon_s * aim, MOST_DEBT * horizon_s * aim
+    elapsed_s, recent = state.unreported_s + seen.seconds, (seen.used * seen.seconds, *state.recent_cpu_s[:-1])
+    unreported = tuple(map(operator.add, state.unreported_cpu_s, recent))
+    state = replace(state, unreported_s=elapsed_s, recent_cpu_s=recent, unreported_cpu_s=unreported)
+    longest_s = 4 * max(horizon_s, gap_s)
+    overdue = state.gap_s is None or elapsed_s > longest_s
 
-    if seen.work and overdue:  # start-up, or the end of a silence: what was spent meanwhile says nothing of the cost
-        state = RateState(state.cpu_s, state.work, gap_s=min(elapsed_s, 4 * max(horizon_s, gap_s)))
-    elif seen.work:
-        state = _learn_cost(state, seen.work, aim * elapsed_s, max(horizon_s, 2 * gap_s))
-        debt = clamp(state.debt + aim * elapsed_s - seen.work, least, most)
-        jitter_s = smooth(state.jitter_s, min(abs(debt) / target, 0.1), elapsed_s, JITTER_HORIZON_S)
-        state = replace(state, debt=debt, jitter_s=jitter_s, gap_s=elapsed_s, unreported_s=0.0, unreported_cpu_s=0.0)
+    if seen.work:
+        debt = 0.0
+        if not overdue:  # at start-up and after a silence, what was spent meanwhile says nothing of the cost
+            state = _learn_cost(state, seen.work, aim * elapsed_s, max(horizon_s, 2 * gap_s))
+            debt = clamp(state.debt + aim * elapsed_s - seen.work, least, most)
+        jitter_s = smooth(state.jitter_s, min(abs(debt) / target, 0.1), elapsed_s, HABIT_HORIZON_S)
+        gap_s = min(elapsed_s, longest_s)
+        state = replace(state, debt=debt, jitter_s=jitter_s, gap_s=gap_s, unreported_s=0.0, unreported_cpu_s=_ZEROS)
 
     if not state.cpu_s:
         return state, Need(load.even_share, Why.LEARNING)
-    cost = state.cpu_s / state.work
+    cost, lag = state.cpu_s / state.work, state.lag
     hopeless = load.wanted > 0.85 and min(load.wanted, load.reach) < cost * target * OUT_OF_REACH
     state = replace(state, hopeless_s=state.hopeless_s + seen.seconds if hopeless else 0.0)
     if state.hopeless_s > PATIENCE_S:
         return state, Need(load.even_share, Why.IMPOSSIBLE)
-    debt = 0.0 if overdue else clamp(state.debt + aim * state.unreported_s - state.unreported_cpu_s / cost, least, most)
-    repaying = cost * debt / horizon_s
+    unseen = aim * (state.unreported_s + lag * seen.seconds) - (state.unreported_cpu_s[lag] + sum(recent[:lag])) / cost
+    repaying = 0.0 if overdue else cost * clamp(state.debt + unseen, least, most) / repay_s
     return state, Need(cost * aim + min(repaying, 0.0), Why.NEED, catch_up=max(repaying, 0.0))
 
 

@@ -40,7 +40,7 @@ class Tenant:
         return sum(values) / len(values)
 
     def fps(self, start_s, end_s):
-        return self.mean("frames", start_s, end_s) / TICK_S
+        return round(self.mean("frames", start_s, end_s) / TICK_S, 6)
 
 
 def divide(capacity, parent, wants, weights):

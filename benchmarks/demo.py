@@ -1,0 +1,34 @@
+"""A real Redis beside a real CPU hog on one core: alone, unmanaged, and with an SLA."""
+
+import argparse
+
+from benchmarks import report
+from benchmarks.cpu1 import run_arm
+
+LOAD = 0.5  # of the core, for Redis
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
+    parser.add_argument("--seconds", type=float, default=8, help="for each run")
+    seconds = parser.parse_args().seconds
+    report.prepare()
+    rate = round(min(1000, LOAD / report.percentile(run_arm("alone", "redis", 50, 1, 1)[0], 0.5)))
+    print(f"Redis sorts a list {rate} times a second, on the same core as `stress-ng --cpu 4`.\n")
+    rows, target_s = [], None
+    for arm, label in (("alone", "Redis alone"), ("unmanaged", "unmanaged"), ("qosagent", "with an SLA")):
+        print(f"Running for {seconds:g} s: {label}", flush=True)
+        if arm == "qosagent":
+            print("  qosctl set-sla hog --cgroup ... --best-effort")
+            print(f"  qosctl set-sla redis --cgroup ... --p99 {target_s * 1000:.0f}ms --probe redis://...", flush=True)
+        latencies, cores = run_arm(arm, "redis", rate, seconds, 1, target_s)
+        p99 = report.percentile(latencies, 0.99)
+        target_s = target_s or max(round(2 * p99, 3), 0.001)
+        rows.append((label, f"{p99 * 1000:.1f} ms", "met" if p99 <= target_s else "missed", f"{cores:.0%} of the core"))
+    print()
+    report.table(("", "Redis' p99", f"target of {target_s * 1000:.0f} ms", "the hog's share"), rows)
+    print("The client timed the requests, and the kernel counted the hog's share.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+# qosagent's configuration. Every key is optional, and this file may be absent.
+# Keys are shown with their defaults, unless marked as examples. Reload with `systemctl reload qosagent`.
+
+# An example; the default is the host name.
+#node: gpu-07
+
+# Holds agent.sock, and public/ with the sockets that workloads use.
+#runtime_dir: /run/qosagent
+
+# Holds the workloads, and the journal of original values.
+#state_dir: /var/lib/qosagent
+
+# An example. This group may use qosctl, which makes it as good as root. By default only root may.
+#socket_group: qosadmin
+
+# Where `qosctl run` makes cgroups on a host without systemd.
+#cgroup_root: /qos
+
+# Prometheus metrics, at /metrics; or `off`.
+#metrics_listen: 127.0.0.1:9466
+
+#tick: 100ms
+
+# An example. These cgroups, what is in them and what contains them are never made a workload. Globs are allowed.
+#never_touch: [/system.slice/ssh.service]
+
+# An example. The CPUs that are shared out, and that `qosctl run` uses; the default is all.
+#cpu: {cpus: "0"}
+
+# An example. Spare CPU is shared by tenant first. A tenant that is not listed has weight 1.
+#tenants: {search: {weight: 2}}

@@ -1,0 +1,44 @@
+# Copy what you need to /etc/qosagent/workloads.d/, or give it to `qosctl apply -f`.
+
+# A service that already exports a histogram.
+- name: api
+  attach: {unit: api.service}
+  priority: 200
+  sla:
+    latency: {p99: 20ms}
+  signal:
+    prometheus: {url: "http://127.0.0.1:8000/metrics", latency: 'request_seconds{route="/"}'}
+
+# A service that exports nothing: the agent times requests of its own.
+- name: cache
+  attach: {unit: redis-server.service}
+  sla:
+    latency: {p99: 2ms}
+  signal:
+    probe: {url: "redis://127.0.0.1:6379"}
+
+# Anything at all: stall time comes from the kernel.
+- name: database
+  attach: {unit: postgresql@16-main.service}
+  sla: {stall: 5%}
+  cpu: {min: 500m}
+
+# Two steps a second, read from the job's log.
+- name: train
+  attach: {cgroup: /jobs/train}
+  sla: {rate: 2, window: 1min}
+  signal:
+    log: {path: /var/log/train.log, pattern: 'step (\d+)'}
+
+# An ffmpeg that was started with `-progress /run/live/progress`.
+- name: live
+  attach: {unit: live.service}
+  sla: {rate: 30}
+  signal:
+    ffmpeg: {path: /run/live/progress}
+
+# Runs on what the others leave, and never on more than four cores.
+- name: backup
+  attach: {unit: backup.service}
+  best_effort: true
+  cpu: {max: 4}

@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# Set-up that the scripts share. The caller sets $repo.
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+need_root() {
+  [ "$(id -u)" = 0 ] || fail "this needs root. Run it with sudo."
+}
+
+apt_lists() {
+  command -v apt-get >/dev/null || fail "this needs $*. Install that with your package manager."
+  [ -n "${apt_is_updated:-}" ] || apt-get update -qq
+  apt_is_updated=1
+}
+
+# need_packages NAME...: installs Debian packages. Name none that brings a service.
+need_packages() {
+  local name missing=()
+  for name; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null)" = installed ] || command -v "$name" >/dev/null || missing+=("$name")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  echo "Installing ${missing[*]} ..." >&2
+  apt_lists "${missing[*]}"
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# unpack PACKAGE FOLDER: takes a package's files without installing it, so that no service of its own is enabled.
+unpack() {
+  [ ! -d "$2" ] || return 0
+  echo "Unpacking $1 ..." >&2
+  apt_lists "$1"
+  rm -rf "$2.new" && mkdir -p "$2.new"
+  (cd "$2.new" && apt-get download -qq -o APT::Sandbox::User=root "$1" && dpkg-deb -x ./*.deb . && rm ./*.deb)
+  mv "$2.new" "$2"
+}
+
+need_python() {
+  [ -x "$(command -v "$1")" ] || need_packages python3
+  "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "$1 is older than 3.11. Name a newer one in PYTHON."
+  "$1" -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+}
+
+# workbench [EXTRA]: a virtual environment in .venv with this checkout, stress-ng and Redis, all on the PATH.
+workbench() {
+  local venv=${repo:?}/.venv stamp
+  need_root
+  cd "$repo" || exit
+  need_python "${PYTHON:-/usr/bin/python3}"
+  need_packages stress-ng redis-tools
+  stamp=$venv/.installed-$(cat pyproject.toml - <<<"$repo ${1:-}" | cksum | cut -d ' ' -f 1)
+  if [ ! -f "$stamp" ]; then
+    echo "Installing Python packages into $venv ..." >&2
+    [ -x "$venv/bin/pip" ] || "${PYTHON:-/usr/bin/python3}" -m venv "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --editable ".${1:+[$1]}"
+    touch "$stamp"
+  fi
+  # Debian's redis-server package is a service and a link; the program itself is in redis-tools.
+  command -v redis-server >/dev/null || ln -sf "$(command -v redis-check-rdb)" "$venv/bin/redis-server"
+  "$venv/bin/python" -m compileall -q qosagent controllers
+  export PATH=$venv/bin:$PATH
+}
