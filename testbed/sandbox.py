@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -61,7 +62,7 @@ class Group:
             until(lambda folder=folder: removed(folder), f"the removal of {folder}", every_s=0.002)
 
     def start(self, command, cpus=(CONTENDED_CPU,), **options):
-        joins = "".join(f"echo 0 > '{folder}/cgroup.procs' && " for folder in self.folders)
+        joins = "".join(f"echo 0 > {shlex.quote(str(folder))}/cgroup.procs && " for folder in self.folders)
         pinned = ["taskset", "-c", ",".join(map(str, cpus))] if cpus else []
         process = self.sandbox.start([*pinned, "sh", "-c", joins + 'exec "$@"', "sh", *command], **options)
         procs = self.folders[-1] / "cgroup.procs"

@@ -87,7 +87,8 @@ def test_a_restarted_service_counts_from_zero():
 
 
 def test_a_summary_gives_its_worst_quantile_and_ignores_nan():
-    page = 'rpc_ms{{quantile="0.99",s="a"}} 12\nrpc_ms{{quantile="0.99",s="b"}} 7\nrpc_ms{{quantile="0.5"}} NaN\nrpc_ms_count {}\n'
+    page = 'rpc_ms{{quantile="0.99",s="a"}} 12\nrpc_ms{{quantile="0.99",s="b"}} 7\nrpc_ms{{quantile="0.5"}} NaN\n'
+    page += "rpc_ms_count {}\n"
     scraper = Scraper("http://unused", "rpc_ms", None)
     scraper.digest(page.format(5))
     report = scraper.digest(page.format(9).replace("\n", "\r\n"))

@@ -9,7 +9,8 @@ from qosagent.state.journal import Entry, Journal, boot_id
 WORKLOADS_1 = """{"format": 1, "paused_until": 1800000000.0, "workloads": [
 {"workload": {"name": "api", "attach": {"pid": 7}, "sla": {"rate": 30}}, "origin": "file", "place": "/etc/a.yaml:1",
  "process": "boot/123", "launched": null, "paused_until": null,
- "model": {"rate": {"per_core": 100.0, "most": 90.0}, "latencies": {"p99": {"base_s": 0.01, "knee": 0.4, "steepness": 6.0}}}}
+ "model": {"rate": {"per_core": 100.0, "most": 90.0},
+ "latencies": {"p99": {"base_s": 0.01, "knee": 0.4, "steepness": 6.0}}}}
 ]}"""
 ENTRY_1 = (
     '{"original": "512", "ours": ["idle", "1024"]}'.ljust(255)

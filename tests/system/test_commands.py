@@ -92,7 +92,8 @@ def test_an_sla_that_can_do_nothing_says_so_when_it_is_set(box, agent):
 def test_run_becomes_the_program_and_leaves_nothing_behind(box):
     agent = Agent(box, cpu={"cpus": str(CONTENDED_CPU)}).start()
     before = box.settings()
-    script = 'read line; echo "$line $QOS_STATSD $(cut -d" " -f5 /proc/$$/stat)"; cat /proc/$$/cgroup /proc/$$/status; exit 7'
+    script = 'read line; echo "$line $QOS_STATSD $(cut -d" " -f5 /proc/$$/stat)"; '
+    script += "cat /proc/$$/cgroup /proc/$$/status; exit 7"
     for _ in range(2):
         done = agent.ctl("run", "job", "--best-effort", "--", "sh", "-c", script, input="hello\n", code=7)
         assert done.stdout.startswith(f"hello {agent.statsd} {os.getpgrp()}\n")
@@ -176,7 +177,8 @@ def test_the_manual_names_every_command_flag_and_metric(busy):
 
 def test_every_command_has_an_example_and_bash_completes_names(busy):
     assert all("Example" in command.help for command in qosctl.commands.values())
-    script = "source <(qosctl completion bash); COMP_WORDS=(qosctl explain b); COMP_CWORD=2; _qosctl_completion qosctl; echo $COMPREPLY"
+    script = "source <(qosctl completion bash); COMP_WORDS=(qosctl explain b); COMP_CWORD=2; "
+    script += "_qosctl_completion qosctl; echo $COMPREPLY"
     environment = busy.env | {"PATH": f"{busy.programs}:{os.environ['PATH']}"}
     assert subprocess.check_output(["bash", "-c", script], env=environment, text=True) == "batch\n"
 

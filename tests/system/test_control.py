@@ -89,7 +89,8 @@ def test_best_effort_is_slowed_but_never_stopped_dead(box, agent):
 
 
 def test_an_impossible_target_gives_back_what_it_took_and_says_so(box, agent):
-    job, hog = framing(box, agent, "job", 100), spinning(box, "hog")
+    framing(box, agent, "job", 100)
+    hog = spinning(box, "hog")
     agent.manage(hog, "--best-effort")
     agent.await_state("job", "violated", "given back")
     await_cores([hog], lambda hog: hog > 0.4)
@@ -126,7 +127,7 @@ def test_calibration_gives_open_loop_an_amount_that_outlasts_a_restart(box, agen
 
 def test_a_calibration_that_is_abandoned_lets_go(box, agent):
     job = framing(box, agent, "job", 10)
-    agent.await_state("job", "met")
+    agent.await_state("job", "met", "meets")
     calibrating = box.start([agent.programs / "qosctl", "calibrate", "job", "--step", "1s"], env=agent.env)
     until(lambda: (job.quota() or 1) < 0.9)
     calibrating.kill()

@@ -20,7 +20,8 @@ ENCODE = "ffmpeg -nostdin -re -f lavfi -i testsrc=size=160x120:rate=25 -t 60 -f 
 DOGSTATSD = """
 import os, time
 from datadog.dogstatsd import DogStatsd
-client = DogStatsd(socket_path=os.environ["QOS_STATSD"], namespace="shop", constant_tags=["env:test"], disable_buffering=False)
+path = os.environ["QOS_STATSD"]
+client = DogStatsd(socket_path=path, namespace="shop", constant_tags=["env:test"], disable_buffering=False)
 start = time.monotonic()
 for n in range(3000):
     time.sleep(max(0, start + n / 100 - time.monotonic()))
@@ -149,7 +150,8 @@ FLOOD = """
 import contextlib, os, socket, time
 sender, end = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM), time.monotonic() + 20
 sender.settimeout(1)
-junk = [os.urandom(60000), b"\\n" * 60000, b"latency:" + b"1:" * 30000 + b"1|ms", b"a:1|c\\n" * 10000, b"", b"x" * 100000]
+junk = [os.urandom(60000), b"\\n" * 60000, b"latency:" + b"1:" * 30000 + b"1|ms", b"a:1|c\\n" * 10000]
+junk += [b"", b"x" * 100000]
 while time.monotonic() < end:
     for datagram in junk:
         with contextlib.suppress(OSError):

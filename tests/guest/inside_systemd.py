@@ -1,0 +1,201 @@
+"""One host's life with the agent, from install to uninstall. Runs in the guest, in this order."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+from testbed.sandbox import ROOT
+from testbed.waiting import until
+
+assert Path("/job/script").exists(), "this changes the whole host, so it runs in the guest only"
+
+API, BATCH = ROOT / "system.slice/api.service", ROOT / "jobs.slice/batch.service"
+SPIN = "/bin/sh -c 'while :; do :; done'"
+UNITS = {
+    "api.service": "ExecStart=/usr/bin/python3 -S /opt/tenants/service.py 15 --cost 20 --phase 3000\nUser=nobody\n"
+    "Environment=QOS_STATSD=/run/qosagent/public/statsd.sock\nCPUWeight=50\nCPUAffinity=1",
+    "batch.service": f"ExecStart={SPIN}\nSlice=jobs.slice\nCPUWeight=300\nCPUQuota=90%\nCPUAffinity=1",
+    "plain.service": "ExecStart=/bin/sleep 3000\nSlice=plain.slice",
+    "session.service": "ExecStart=/bin/sh -c 'sleep 3000 & sleep 3001 & wait'\nSlice=plain.slice",
+    "guarded.service": "ExecStart=/bin/sleep 3000",
+    "wrapper.service": "Type=oneshot\nExecStart=/bin/true\nRemainAfterExit=yes",
+}
+originals = {}
+
+
+def sh(command, code=0):
+    done = subprocess.run(command, shell=True, capture_output=True, text=True)
+    journal = "" if done.returncode == code else subprocess.getoutput("journalctl -u qosagent -n 40 -o cat")
+    assert done.returncode == code, f"{command}\n{done.stdout}{done.stderr}{journal}"
+    return done.stdout + done.stderr
+
+
+def install(source=""):
+    sh("systemctl stop api batch")  # which would take half of the emulator
+    sh(
+        f"env -u PYTHONDONTWRITEBYTECODE PIP_NO_INDEX=1 PIP_FIND_LINKS=/job/wheels PIP_COMPILE=0 scripts/install {source}"
+    )
+    sh("systemctl start api batch")
+
+
+def values():
+    folders = (API, BATCH, API.parent, BATCH.parent, ROOT / "plain.slice")
+    names = ("cpu.weight", "cpu.idle", "cpu.max", "cgroup.subtree_control")
+    return {f"{folder}/{name}": (folder / name).read_text() for folder in folders for name in names}
+
+
+def pressure_s(folder):
+    return int((folder / "cpu.pressure").read_text().split()[4].removeprefix("total=")) / 1e6
+
+
+def usage_s(folder):
+    return int((folder / "cpu.stat").read_text().split()[1]) / 1e6
+
+
+def measure():
+    """The service's wait for each second that it ran, and the batch job's cores, as the kernel counts them."""
+    before = pressure_s(API), usage_s(API), usage_s(BATCH)
+    time.sleep(3)
+    return (pressure_s(API) - before[0]) / (usage_s(API) - before[1]), (usage_s(BATCH) - before[2]) / 3
+
+
+def await_the_sla():
+    seen = []
+
+    def holds():
+        seen.append(measure())
+        return seen[-1][0] < 0.25 and seen[-1][1] > 0.3 and (BATCH / "cpu.idle").read_text() == "1\n"
+
+    until(holds, lambda: f"the SLA: {seen} {sh('qosctl status; qosctl changes')}")
+
+
+def status(name):
+    return json.loads(sh(f"qosctl status {name} --json"))["workloads"][0]
+
+
+def agent_pid():
+    return int(sh("systemctl show --value -p MainPID qosagent"))
+
+
+def test_unmanaged_the_service_waits():
+    shutil.copytree("testbed/tenants", "/opt/tenants")
+    for name, text in UNITS.items():
+        Path("/etc/systemd/system", name).write_text(f"[Unit]\nDefaultDependencies=no\n[Service]\n{text}\n")
+    sh(f"chmod -R a+rX /opt/tenants && systemctl daemon-reload && systemctl start {' '.join(UNITS)}")
+    originals.update(values())
+    until(lambda: measure()[0] > 0.6)
+
+
+def test_it_installs_and_starts():
+    os.makedirs("/etc/qosagent")
+    Path("/etc/qosagent/agent.yaml").write_text("never_touch: [/system.slice/guarded.service]\n")
+    install()
+    assert sh("systemctl is-active qosagent; systemctl is-enabled qosagent").split() == ["active", "enabled"]
+    assert "warn" not in sh("qosctl doctor")
+    assert float(sh("systemd-analyze security qosagent").splitlines()[-1].split(": ")[1].split()[0]) < 4
+
+
+def test_an_sla_on_a_unit_holds():
+    sh("qosctl set-sla batch --unit batch --best-effort")
+    sh("qosctl set-sla api --unit api.service --p90 300ms")
+    await_the_sla()
+    until(lambda: status("api")["state"] == "met")
+    assert (BATCH / "cpu.max").read_text() == "90000 100000\n"
+
+
+def test_it_holds_through_a_restart_of_the_units():
+    sh("systemctl restart api batch")
+    await_the_sla()
+    until(lambda: status("api")["state"] == "met")
+
+
+def test_it_holds_through_a_daemon_reload_and_a_change_of_property():
+    sh("qosctl set-sla plain --unit plain --cpu-max 0.5")
+    sh("systemctl daemon-reload && systemctl set-property --runtime batch CPUWeight=400")
+    originals[f"{BATCH}/cpu.weight"] = "400\n"
+    await_the_sla()
+    until(lambda: sh(f"cat {ROOT}/plain.slice/plain.service/cpu.max || true") == "50000 100000\n")
+    assert "was overwritten" in sh("journalctl -u qosagent -o cat")
+
+
+def test_a_killed_agent_is_undone_and_then_comes_back():
+    public, pid = Path("/run/qosagent/public").stat().st_ino, agent_pid()
+    os.kill(pid, 9)
+    until(lambda: values() == originals, lambda: f"the originals: {values()}", every_s=0.2)
+    until(lambda: sh("systemctl is-active qosagent || true") == "active\n" and agent_pid() != pid, every_s=1)
+    await_the_sla()
+    assert Path("/run/qosagent/public").stat().st_ino == public
+
+
+def test_what_must_never_be_throttled_is_refused():
+    for target, said in [
+        ("--cgroup /", "root cgroup"),
+        ("--cgroup /sys/fs/cgroup", "root cgroup"),
+        ("--pid 1", "PID 1"),
+        ("--unit init.scope", "PID 1"),
+        ("--pid 2", "kernel thread"),
+        (f"--pid {agent_pid()}", "agent itself"),
+        ("--unit qosagent", "agent itself"),
+        ("--unit system.slice", "agent itself"),
+        ("--unit guarded", "never_touch"),
+    ]:
+        assert said in sh(f"qosctl set-sla x {target} --cpu-max 0.1", code=1)
+
+
+def test_a_unit_with_nothing_in_it_says_so():
+    assert "protects nothing" in sh("qosctl set-sla wrapper --unit wrapper --stall 5%")
+    assert "there is no unit typo.service" in sh("qosctl set-sla wrapper --unit typo")
+
+
+def test_run_uses_a_scope():
+    shown = sh(
+        "qosctl run job --cpu-max 0.3 -- sh -c 'cat /sys/fs/cgroup$(cut -d: -f3 /proc/$$/cgroup)/cpu.max; exit 5'", 5
+    )
+    assert shown == "30000 100000\n"
+    until(lambda: "job" not in sh("qosctl status") and "qos-job" not in sh("systemctl list-units --all"))
+
+
+def test_a_process_taken_out_of_a_unit_still_stops_with_it():
+    pid = int(sh("pgrep -fx 'sleep 3001'"))
+    sh(f"qosctl set-sla one --pid {pid} --cpu-max 0.2 && systemctl daemon-reload")
+    until(lambda: sh(f"cat {ROOT}/plain.slice/session.service/qos-one/cpu.max || true") == "20000 100000\n")
+    sh("systemctl stop session")
+    until(lambda: not Path(f"/proc/{pid}").exists() and not (ROOT / "plain.slice/session.service").exists())
+
+
+def test_a_log_in_a_home_folder_is_read_from_inside_the_sandbox():
+    Path("/home/job.log").touch(0o600)
+    os.chown("/home/job.log", 12345, 12345)
+    sh("qosctl set-sla plain --rate 0.01 --log /home/job.log --pattern done")
+    until(lambda: sh("echo done >> /home/job.log") or status("plain")["observed"]["rate"])
+
+
+def test_a_reload_reports_a_bad_file_and_an_upgrade_keeps_the_slas():
+    Path("/etc/qosagent/workloads.d/bad.yaml").write_text("name: bad\ncpu: {max: lots}\n")
+    pid = agent_pid()
+    sh("systemctl reload qosagent", code=1)
+    assert agent_pid() == pid
+    Path("/etc/qosagent/workloads.d/bad.yaml").unlink()
+    install("/job/wheels/qosagent-*.whl")
+    assert agent_pid() != pid
+    assert len(list(Path("/opt/qosagent").glob("env-*"))) == 1
+    await_the_sla()
+
+
+def test_after_a_stop_every_value_is_the_original():
+    sh("systemctl stop qosagent")
+    assert values() == originals
+    assert "Traceback" not in sh("journalctl -u qosagent -o cat")
+
+
+def test_it_uninstalls_while_running_and_leaves_nothing():
+    sh("systemctl start qosagent")
+    until(lambda: values() != originals)
+    sh("scripts/install --uninstall")
+    assert values() == originals
+    assert "api" in Path("/var/lib/qosagent/workloads.json").read_text()
+    sh("scripts/install --purge")
+    assert sh("find /etc/systemd /usr/local/bin /opt /run /etc /var/lib -maxdepth 3 -name '*qos[ac]*'") == ""
