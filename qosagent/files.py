@@ -11,9 +11,8 @@ from qosagent.model.document import MAX_BYTES, parse_documents
 from qosagent.model.errors import BadInput
 from qosagent.model.quantities import format_cpu_list, parse_cpu_list
 from qosagent.model.validation import MAX_WORKLOADS, parse_workloads, validate
+from qosagent.model.wire import DEFAULT_CONFIG
 from qosagent.model.workload import Workload
-
-DEFAULT_CONFIG = Path("/etc/qosagent/agent.yaml")
 
 
 def read_file(path: Path) -> bytes:
@@ -29,7 +28,7 @@ def online_cpus() -> frozenset[int]:
 
 
 def load_config(path: Path) -> Config:
-    if path == DEFAULT_CONFIG and not os.path.lexists(path):
+    if str(path) == DEFAULT_CONFIG and not os.path.lexists(path):
         return Config()
     documents = parse_documents(read_file(path), str(path))
     if len(documents) > 1:

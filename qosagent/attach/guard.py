@@ -43,6 +43,8 @@ class Guard:
         if pid in (os.getpid(), *(parent.pid for parent in psutil.Process().parents())):
             return f"process {pid} is the agent itself or started it, and is never throttled; name another process"
         try:
+            if (owner := int(fs.read(f"/proc/{pid}/status").partition("\nTgid:")[2].split()[0])) != pid:
+                return f"{pid} is a thread of process {owner}; name that"
             if int(fs.read(f"/proc/{pid}/stat").rpartition(")")[2].split()[6]) & _KTHREAD_FLAG:
                 return f"process {pid} is a kernel thread, which is never throttled; name another process"
         except OSError:

@@ -42,6 +42,8 @@ class Resolver:
             return self._cgroup(self.layout.relative(attach.cgroup or "/"), main)
         except Refused as error:
             return Absence(State.UNENFORCED, str(error))
+        except OSError as error:  # most often, it went away while it was being looked at
+            return Absence(State.WAITING, f"{attach} cannot be read: {error.strerror}")
 
     def _unit(self, unit: str, main: Hierarchy, last: Binding | None) -> Binding | Absence:
         if self.systemd is None:
@@ -66,14 +68,16 @@ class Resolver:
         if path is None or record.process is None or process.identity(pid) != record.process:
             return Absence(State.WAITING, f"process {pid} has ended; attach to another, or to its unit or cgroup")
         leaf = carved_name(record)
-        known = last is not None and last.path == path and not last.loose_pid
+        carved = path.endswith(f"/{leaf}")
+        known = last is not None and last.path == path and (carved or last.threads == len(list(main.threads(path))))
         if not known and (refusal := self.guard.process(pid)):
             raise Refused(refusal)
-        if not path.endswith(f"/{leaf}") and (known or process.has_to_itself(pid, main, path)):
+        if not carved and (known or process.has_to_itself(pid, main, path)):
             return self._cgroup(path, main)
         if not may_change:
             threads = process.threads_of(process.family(pid))
-            return Binding(f"{path.rstrip('/')}/{leaf}", 0, self._cpus_of(list(threads)), len(threads), None, None, pid)
+            path = path if carved else f"{path.rstrip('/')}/{leaf}"
+            return Binding(path, 0, self._cpus_of(list(threads)), len(threads), None, None, pid)
         try:
             process.carve(pid, leaf, self.layout, self._carve_cgroup)
         except OSError as error:
@@ -113,4 +117,4 @@ class Resolver:
 
 
 def carved_name(record: Record) -> str:
-    return f"qos-{record.workload.name}"
+    return f"qos-{record.workload.name}-{record.workload.attach and record.workload.attach.pid}"

@@ -22,3 +22,4 @@ class Absence:
 
     state: State
     reason: str
+    path: str | None = None  # of a paused workload

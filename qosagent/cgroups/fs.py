@@ -54,7 +54,7 @@ def children(folder: str) -> list[str]:
         if os.stat(folder).st_nlink == 2:  # spares listing some thirty files
             return []
         return [entry.path for entry in os.scandir(folder) if entry.is_dir(follow_symlinks=False)]
-    except FileNotFoundError:
+    except OSError:
         return []
 
 

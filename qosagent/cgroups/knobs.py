@@ -1,6 +1,7 @@
 """Each kind of cgroup setting that the agent changes: how to read it, and the writes that set it."""
 
 import errno
+import math
 import os
 
 from qosagent.cgroups import fs
@@ -38,6 +39,32 @@ class Knob:
 
     def may_restore(self, folder: str) -> bool:
         return True
+
+    def is_stricter(self, value: str, than: str) -> bool:
+        """Whether both are limits, and the first is the lower."""
+        return False
+
+    def nearest_allowed(self, folder: str) -> str | None:
+        """What to settle for when the kernel refuses the original."""
+        return None
+
+
+class Quota(Knob):
+    def is_stricter(self, value: str, than: str) -> bool:
+        return cores_of(value) < cores_of(than)
+
+    def nearest_allowed(self, folder: str) -> str | None:
+        """On v1 an ancestor may since have been limited to less than the original."""
+        ceiling, above = math.inf, os.path.dirname(folder)
+        while self is QUOTA_V1 and os.path.exists(f"{above}/{self.name}"):
+            ceiling = min(ceiling, cores_of(f"{self.read(above)} {PERIOD_V1.read(above)}"))
+            above = os.path.dirname(above)
+        return str(int(ceiling * int(PERIOD_V1.read(folder)))) if ceiling < math.inf else None
+
+
+def cores_of(quota_and_period: str) -> float:
+    quota, _, period = quota_and_period.partition(" ")
+    return math.inf if quota in ("max", "-1") else int(quota) / int(period or 1)
 
 
 class Weight(Knob):
@@ -92,10 +119,10 @@ class Controller(Knob):
 CONTROLLER = Controller("cgroup.subtree_control", 0, "-cpu")
 WEIGHT_V2 = Weight("cpu.weight", 1, "100")
 BURST_V2 = Knob("cpu.max.burst", 2, "0")
-MAX_V2 = Knob("cpu.max", 4, "max 100000")
+MAX_V2 = Quota("cpu.max", 4, "max 100000")
 WEIGHT_V1 = Weight("cpu.shares", 1, "1024")
 BURST_V1 = Knob("cpu.cfs_burst_us", 2, "0")
 PERIOD_V1 = Knob("cpu.cfs_period_us", 3, "100000")
-QUOTA_V1 = Knob("cpu.cfs_quota_us", 4, "-1")
+QUOTA_V1 = Quota("cpu.cfs_quota_us", 4, "-1")
 
 KNOBS = {k.name: k for k in (CONTROLLER, WEIGHT_V2, BURST_V2, MAX_V2, WEIGHT_V1, BURST_V1, PERIOD_V1, QUOTA_V1)}

@@ -24,6 +24,7 @@ class Actuator:
         self._hierarchy = hierarchy
         self._settings = settings
         self.off_limits: Callable[[str], object] = lambda path: None  # ancestors that must not be raised
+        self.hands_off: set[str | None] = set()  # nor these: paused and observed workloads
         self._weight = knobs.WEIGHT_V2 if hierarchy.is_v2 else knobs.WEIGHT_V1
         self._scale = 1.0 if hierarchy.is_v2 else V1_SHARES_PER_WEIGHT
         self.weights: dict[str, float] = {}  # this and `limits` are the operator's, by cgroup
@@ -39,7 +40,7 @@ class Actuator:
             quota, period = self._settings.original(folder, knobs.MAX_V2).split()
         else:
             quota, period = (self._settings.original(folder, knob) for knob in (knobs.QUOTA_V1, knobs.PERIOD_V1))
-        return math.inf if quota in ("max", "-1") else int(quota) / int(period), int(period)
+        return knobs.cores_of(f"{quota} {period}"), int(period)
 
     def survey(self, path: str, now: float) -> bool:
         """Reads what the operator has set on the cgroup and above it. Returns whether any of that changed."""
@@ -70,7 +71,7 @@ class Actuator:
         wishes: dict[Key, Wish] = {}
         for path, (weight, name) in plan.weights.items():
             own = goals[name].path == path
-            if own or not self.off_limits(path):
+            if own or not (path in self.hands_off or self.off_limits(path)):
                 why = plan.grants[name].why if own else "competes with managed work under another parent"
                 wishes[self._hierarchy.mount + path, self._weight.name] = _wish(self._spell(weight), name, why)
 
@@ -117,6 +118,7 @@ class Actuator:
         return self._quotas[path][1]
 
     def _quota_values(self, folder: str, quota_us: int, period_us: int) -> dict[Key, str]:
+        values: dict[knobs.Knob, str]
         if self._hierarchy.is_v2:
             burst, values = knobs.BURST_V2, {knobs.MAX_V2: f"{quota_us} {period_us}"}
         else:

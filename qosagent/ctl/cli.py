@@ -307,7 +307,7 @@ def remove(client: Client, name: str, as_json: bool) -> None:
     Example:
       qosctl remove batch
     """
-    client.ask("remove", name=name)
+    render.outcome(client.ask("remove", name=name), False)
     if as_json:
         render.print_json({"removed": name})
     else:

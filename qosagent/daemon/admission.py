@@ -11,19 +11,19 @@ from qosagent.model.errors import Refused
 from qosagent.model.quantities import format_cpu_list
 from qosagent.model.validation import MAX_WORKLOADS
 from qosagent.model.workload import Workload
-from qosagent.state.store import FILE, Record
+from qosagent.state.store import FILE, Record, Stored
 
 
-def check_origin(record: Record, origin: str) -> None:
+def check_origin(record: Record, origin: str, place: str = "") -> None:
     name = record.workload.name
     if record.origin == origin:
         return
     if record.origin == FILE:
         raise Refused(f"{name} is defined in {record.place}. Change it there, and reload the agent (SIGHUP).")
-    raise Refused(f"{name} is defined by {record.origin}. Rename this one, or run qosctl remove {name} first.")
+    raise Refused(f"{place}: name: {name} is defined by {record.origin}. Rename it, or run qosctl remove {name} first.")
 
 
-def record_for(workload: Workload, origin: str, place: str, old: Record | None) -> Record:
+def _record_for(workload: Workload, origin: str, place: str, old: Record | None) -> Record:
     """The record to store; what belongs to the running thing, not to the document, carries over."""
     if old is None:
         old = Record(workload, origin)
@@ -52,7 +52,7 @@ def _cgroup_of(workload: Workload, resolver: Resolver) -> str | None:
     return resolver.layout.relative(attach.cgroup) if attach.cgroup else None
 
 
-def check_targets(
+def _check_targets(
     changed: Sequence[Record], records: Mapping[str, Record], roster: Mapping[str, Posting], resolver: Resolver
 ) -> None:
     """Refuses what must never be throttled, and two workloads on the same thing."""
@@ -77,7 +77,7 @@ def check_targets(
                 raise Refused(f"{where}: {workload.attach} already belongs to {other}. Change or remove that one.")
 
 
-def check_capacity(records: Mapping[str, Record], cpus: frozenset[int]) -> None:
+def _check_capacity(records: Mapping[str, Record], cpus: frozenset[int]) -> None:
     if len(records) > MAX_WORKLOADS:
         raise Refused(f"a node takes at most {MAX_WORKLOADS} workloads. Remove some.")
     floors = {name: round(floor * 1000) for name, r in records.items() if (floor := r.workload.cpu.min)}
@@ -87,6 +87,27 @@ def check_capacity(records: Mapping[str, Record], cpus: frozenset[int]) -> None:
             f"the floors (cpu.min) would add up to {total / 1000:g} cores, and this node shares out {len(cpus)} "
             f"(CPUs {format_cpu_list(cpus)}). Lower some; the largest are {largest}."
         )
+
+
+def admit(
+    documents: Sequence[tuple[Workload, str]],
+    origin: str,
+    stored: Stored,
+    roster: Mapping[str, Posting],
+    resolver: Resolver,
+) -> Stored:
+    """What is to be stored with these documents in it. Those from files replace all that came from files."""
+    changed = []
+    for workload, place in documents:
+        old = stored.records.get(workload.name)
+        if old:
+            check_origin(old, origin, place)
+        changed.append(_record_for(workload, origin, place, old))
+    records = {name: record for name, record in stored.records.items() if not record.origin == origin == FILE}
+    records |= {record.workload.name: record for record in changed}
+    _check_capacity(records, resolver.cpus)
+    _check_targets(changed, records, roster, resolver)
+    return replace(stored, records=records)
 
 
 def warnings(names: Sequence[str], roster: Mapping[str, Posting], limits: Mapping[str, float]) -> list[str]:

@@ -15,7 +15,7 @@ from qosagent import __version__, files
 from qosagent.attach.guard import Guard
 from qosagent.attach.resolver import Resolver
 from qosagent.cgroups import layout
-from qosagent.daemon import api, metrics
+from qosagent.daemon import admission, api, metrics
 from qosagent.daemon.keeper import Keeper
 from qosagent.daemon.operations import Operations
 from qosagent.daemon.registry import Registry, cgroup_maker
@@ -28,7 +28,6 @@ from qosagent.state import store
 from qosagent.state.journal import Journal
 from qosagent.state.settings import CARVED, Settings
 
-SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP}
 NICENESS = -10  # it has to run on time when the host is at its busiest
 _FIXED_AT_START = ("runtime_dir", "state_dir", "socket_group", "metrics_listen")
 
@@ -51,8 +50,6 @@ def _prepare_process() -> None:
 
 
 class Agent:
-    """SIGNALS must be blocked before one is made, so that every thread inherits that."""
-
     def __init__(self, config_path: Path, dry_run: bool) -> None:
         self._config_path = config_path
         self._config = config = files.load_config(config_path)
@@ -102,10 +99,10 @@ class Agent:
                 self._configure(config)
                 try:
                     self._registry.load_files(documents)
-                except Refused:
+                except Exception:
                     self._configure(old)
                     raise
-        except Refused as error:
+        except Exception as error:  # nothing in a file may end the agent
             log.error("not reloaded, and nothing has changed: %s", error)
             self._facts["reload_error"] = str(error)
         else:
@@ -114,7 +111,13 @@ class Agent:
 
     def _start(self) -> list[threading.Thread]:
         self._configure(self._config)
-        self._registry.load_files(self._documents, at_start=True)
+        admission.admit(self._documents, store.FILE, store.Stored({}), {}, self._resolver)
+        try:
+            self._registry.load_files(self._documents, at_start=True)
+        except Refused as error:  # a clash with what is stored, which only a running agent can be told to drop
+            log.error("workloads.d is not applied: %s", error)
+            self._facts["reload_error"] = str(error)
+            self._registry.refresh()
         del self._documents
         if self._config.metrics_listen != "off":
             try:
@@ -134,20 +137,23 @@ class Agent:
             self._tick.await_roster()
         return threads
 
-    def run(self) -> None:
+    def run(self, signals: set[signal.Signals]) -> None:
+        """Until one of the `signals`, other than SIGHUP. They must be blocked in every thread."""
         try:
             threads = self._start()
             dry = ", as a dry run" if self._facts["dry_run"] else ""
             log.info("qosagent %s is ready on cgroup %s%s", __version__, self._layout.kind, dry)
             _notify("READY=1")
-            self._supervise(threads)
+            self._supervise(threads, signals)
         finally:
-            self._stop()
+            failures = self._stop()
+        if failures:
+            raise Refused("some settings are not back, as logged above. Mend the cause, and run qosagent restore.")
 
-    def _supervise(self, threads: list[threading.Thread]) -> None:
+    def _supervise(self, threads: list[threading.Thread], signals: set[signal.Signals]) -> None:
         ticks = -1
         while True:
-            received = signal.sigtimedwait(SIGNALS, 1.0)
+            received = signal.sigtimedwait(signals, 1.0)
             if received and received.si_signo != signal.SIGHUP:
                 return
             if received:
@@ -157,7 +163,7 @@ class Agent:
             if ticks != (ticks := self._tick.count):
                 _notify("WATCHDOG=1")
 
-    def _stop(self) -> None:
+    def _stop(self) -> list[str]:
         """The locks are kept until the process ends, so that nothing is changed again."""
         _notify("STOPPING=1")
         self._tick.stop()
@@ -166,6 +172,6 @@ class Agent:
         self._tick.lock.acquire(timeout=10)
         for path in (self._runtime_dir / SOCKET_NAME, Path(self._facts["statsd"])):
             path.unlink(missing_ok=True)
-        if failures := self._settings.restore_all():
-            raise Refused("\n".join([*failures, "Run qosagent restore to try again."]))
-        log.info("stopped, with every setting put back")
+        failures = self._settings.restore_all()
+        log.info("stopped: %s", "; ".join(failures) or "every setting is back")
+        return failures

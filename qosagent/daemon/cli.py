@@ -13,12 +13,15 @@ import click
 
 from qosagent import __version__, cli
 from qosagent.model.errors import BadInput, Refused
+from qosagent.model.wire import DEFAULT_CONFIG
+
+SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP}
 
 config_option = click.option(
     "--config",
     "config_path",
     type=click.Path(path_type=Path),
-    default="/etc/qosagent/agent.yaml",
+    default=DEFAULT_CONFIG,
     show_default=True,
     help="The configuration; workloads.d/ is beside it.",
 )
@@ -58,11 +61,11 @@ def qosagent() -> None:
 @click.option("--verbose", "-v", is_flag=True, help="Also log each change of decision.")
 def run(config_path: Path, dry_run: bool, verbose: bool) -> None:
     """Run in the foreground. SIGHUP reloads; SIGTERM puts back every changed value and stops."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP})
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # before any thread starts, and before the slow imports
     from qosagent.daemon.agent import Agent
 
     _start_logging(logging.DEBUG if verbose or dry_run else logging.INFO)
-    Agent(config_path, dry_run).run()
+    Agent(config_path, dry_run).run(SIGNALS)
 
 
 @qosagent.command()
@@ -74,17 +77,17 @@ def check(config_path: Path) -> None:
     from qosagent.attach.resolver import Resolver
     from qosagent.cgroups import layout
     from qosagent.daemon import admission, api
-    from qosagent.state.store import FILE
+    from qosagent.state import store
 
     config, documents = files.load_config(config_path), files.load_workload_folder(config_path)
     if config.socket_group:
         api.group_id(config.socket_group)
     host = layout.detect()
     resolver = Resolver(host, Guard(host, config.never_touch), config.cpu.cpus or files.online_cpus(), lambda _: None)
-    records = {workload.name: admission.record_for(workload, FILE, place, None) for workload, place in documents}
-    admission.check_capacity(records, resolver.cpus)
-    admission.check_targets(list(records.values()), records, {}, resolver)
-    click.echo(f"{config_path} is valid; workloads in workloads.d: {len(records)}")
+    state_dir = Path(config.state_dir)
+    stored = store.load(state_dir) if os.access(state_dir, os.R_OK) else store.Stored({})
+    admission.admit(documents, store.FILE, stored, {}, resolver)
+    click.echo(f"{config_path} is valid; workloads in workloads.d: {len(documents)}")
 
 
 @qosagent.command()

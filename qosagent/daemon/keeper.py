@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
+from controllers.cpu.values import clamp
 from qosagent.attach.resolver import Resolver, carved_name
 from qosagent.cgroups.binding import Absence, Binding
 from qosagent.daemon.managed import Posting
@@ -14,6 +16,7 @@ from qosagent.state.store import FOREVER, Record, Stored
 
 # How long a finding stands before the workload is looked at again.
 SOUGHT_S, BUSY_S, RESTING_S = 0.2, 1.0, 10.0
+FLEETING_PER_S = 15  # looks at those at rest that may end or fill at any moment
 ROUND_BUDGET_S = 0.02  # of CPU time; those that a round does not reach go first in the next
 
 
@@ -39,9 +42,10 @@ class Keeper:
         age_s = now - self._looked_at[name]
         if isinstance(posting.place, Absence):
             return age_s >= (SOUGHT_S if posting.place.state is State.WAITING else BUSY_S) * 0.9
-        record = posting.record
-        fleeting = record.launched or record.process or name in self._tick.busy
-        return age_s >= (BUSY_S / 2 if record.launched else BUSY_S if fleeting else RESTING_S)
+        if name in self._tick.busy:
+            return age_s >= BUSY_S
+        fleeting = posting.record.launched or posting.record.process or not posting.place.threads
+        return age_s >= (clamp(len(self._looked_at) / FLEETING_PER_S, BUSY_S / 2, RESTING_S) if fleeting else RESTING_S)
 
     def look(self, stored: Stored, urgent: frozenset[str] = frozenset()) -> None:
         """Looks up the new, the changed, the lost and the `urgent` at once, and others as they fall due."""
@@ -87,7 +91,15 @@ class Keeper:
         if before and isinstance(before.place, Binding):
             owners.pop(before.place.path, None)
         may_change = not self._dry_run and record.workload.mode == "enforce"
-        place = _paused(stored, record) or self.resolver.resolve(record, may_change, self._last_bound.get(name))
+        paused = _paused(stored, record)
+        if paused and before and before.record is record and isinstance(was := before.place, Absence) and was.path:
+            return replace(paused, path=was.path)
+        try:
+            place = self.resolver.resolve(record, may_change and not paused, self._last_bound.get(name))
+        except Exception as error:  # one workload's failure must not end the agent
+            place = Absence(State.UNENFORCED, f"it cannot be attached: {error!r}")
+        if paused:
+            return replace(paused, path=place.path)
         if isinstance(place, Binding):
             if owners.setdefault(place.path, name) != name:
                 return Absence(State.UNENFORCED, f"{place.path} already belongs to {owners[place.path]}; remove one")

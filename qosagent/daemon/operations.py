@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from qosagent import __version__
+from qosagent.cgroups.fs import CgroupGone
 from qosagent.cgroups.knobs import KNOBS
 from qosagent.daemon import admission
 from qosagent.daemon.registry import Registry
@@ -47,12 +48,13 @@ class Operations:
     def _outcome(self, names: list[str], warnings: list[str]) -> Json:
         self._tick.await_roster()
         workloads = self._tick.workloads
+        warnings = [*warnings, *(f"{stuck}." for stuck in list(self._tick.settings.stuck.values()))]
         return {"workloads": [workloads[name].status for name in names if name in workloads], "warnings": warnings}
 
     def _admitted(self, names: list[str]) -> Json:
         outcome = self._outcome(names, [])
         limits = self._tick.actuator.limits if self._tick.actuator else {}
-        return outcome | {"warnings": admission.warnings(names, self._tick.roster, limits)}
+        return outcome | {"warnings": outcome["warnings"] + admission.warnings(names, self._tick.roster, limits)}
 
     def status(self, name: str | None = None) -> Json:
         launched = frozenset(n for n, record in self._registry.stored.records.items() if record.launched)
@@ -110,16 +112,21 @@ class Operations:
     def changes(self) -> Json:
         with self._tick.lock:
             entries, wishes = list(self._tick.settings.entries.values()), self._tick.settings.wishes
+            stuck = self._tick.settings.stuck
         changes = []
         for entry in sorted(entries, key=lambda entry: entry.key):
             wish, is_setting = wishes.get(entry.key), entry.setting in KNOBS
-            why = f"{wish.workload} {wish.why}" if wish else "being put back" if is_setting else "made by the agent"
+            try:
+                current = KNOBS[entry.setting].read(entry.folder) if is_setting else "present"
+            except CgroupGone:
+                continue
+            why = f"{wish.workload} {wish.why}" if wish else stuck.get(entry.key, "made by the agent")
             changes.append(
                 {
                     "cgroup": entry.folder,
                     "setting": entry.setting if is_setting else "cgroup",
                     "original": entry.original,
-                    "current": entry.ours[0] if is_setting else "present",
+                    "current": current,
                     "workload": wish and wish.workload,
                     "why": why,
                 }

@@ -72,33 +72,20 @@ class Registry:
             raise Refused(f"there is no workload {name}. See qosctl status for the names.")
         return self.stored.records[name]
 
-    def _admit(self, documents: Sequence[tuple[Workload, str]], origin: str, base: Stored) -> Stored:
-        changed = []
-        for workload, place in documents:
-            old = self.stored.records.get(workload.name)
-            try:
-                if old:
-                    admission.check_origin(old, origin)
-            except Refused as error:
-                raise Refused(f"{place}: name: {error}" if place else str(error)) from None
-            changed.append(admission.record_for(workload, origin, place, old))
-        records = base.records | {record.workload.name: record for record in changed}
-        admission.check_capacity(records, self._keeper.resolver.cpus)
-        admission.check_targets(changed, records, self._tick.roster, self._keeper.resolver)
-        return replace(base, records=records)
+    def _admit(self, documents: Sequence[tuple[Workload, str]], origin: str) -> Stored:
+        return admission.admit(documents, origin, self.stored, self._tick.roster, self._keeper.resolver)
 
     def put(self, workloads: Sequence[Workload]) -> None:
         """All or none."""
         with self.lock:
-            stored = self._admit([(workload, "") for workload in workloads], QOSCTL, self.stored)
+            stored = self._admit([(workload, "") for workload in workloads], QOSCTL)
             self._commit(stored, urgent=[workload.name for workload in workloads])
 
     def load_files(self, documents: Sequence[tuple[Workload, str]], at_start: bool = False) -> None:
         """Makes the workloads that come from files exactly these."""
         with self.lock:
-            others = self._without([name for name, record in self.stored.records.items() if record.origin == FILE])
             # A full disk must not keep the agent from starting; the files will say the same next time.
-            self._commit(self._admit(documents, FILE, others), at_start, list(self.stored.records))
+            self._commit(self._admit(documents, FILE), at_start, list(self.stored.records))
 
     def remove(self, name: str) -> None:
         with self.lock:
@@ -141,7 +128,7 @@ class Registry:
             if name in self.stored.records:
                 raise Refused(f"there is already a workload {name}. Choose another name, or remove that one.")
             workload = workload.model_copy(update={"attach": attach})
-            record = self._admit([(workload, "")], QOSCTL, self.stored).records[name]
+            record = self._admit([(workload, "")], QOSCTL).records[name]
             if attach.cgroup:
                 enclose.into_cgroup(pid, attach.cgroup, resolver.layout, cgroup_maker(self._tick, LAUNCHED))
             elif attach.unit and resolver.systemd:

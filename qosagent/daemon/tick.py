@@ -119,6 +119,9 @@ class Tick:
         self.workloads = workloads
         self._complained &= roster.keys()
         if self.actuator:
+            hands_off = {p.place.path for n, p in roster.items() if n not in self._goals}
+            self._replan |= hands_off != self.actuator.hands_off
+            self.actuator.hands_off = hands_off
             self.actuator.forget_all_but({m.sensor.binding.path for m in workloads.values() if m.sensor})
         self._on_roster(workloads)
         return changed

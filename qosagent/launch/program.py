@@ -8,6 +8,7 @@ import socket
 import subprocess
 from typing import NoReturn
 
+from qosagent.model.errors import Refused
 from qosagent.model.wire import FRAME_PATTERN
 
 
@@ -69,4 +70,7 @@ def become(command: list[str], statsd_path: str, ffmpeg: bool) -> NoReturn:
             command = [*command[: position + 1], *added, *command[position + 1 :]]  # the user's own come later, and win
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execvpe(command[0], command, environment)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        raise Refused(f"{command[0]} cannot be run: {error.strerror}. If it is a script, check its #! line.") from None

@@ -149,6 +149,8 @@ def parse_documents(data: bytes, source: str) -> list[Node]:
         line = (error.problem_mark or error.context_mark).line + 1
         indent = re.match(r"\s*", text.split("\n")[line - 1])
         remedy = "Indent with spaces." if indent and "\t" in indent[0] else "Check the indents, quotes and brackets."
+        if (pasted := text.find("\u00a0")) >= 0:
+            remedy = f"Retype the no-break space on line {text.count(chr(10), 0, pasted) + 1}."
         raise BadInput(f"{source}:{line}: this is not valid YAML or JSON: {error.problem}. {remedy}") from None
     except (YAMLError, ValueError, AssertionError, OverflowError) as error:  # the scanner lets the last three out
         raise BadInput(

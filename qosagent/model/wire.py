@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 PROTOCOL = 1
+DEFAULT_CONFIG = "/etc/qosagent/agent.yaml"
 DEFAULT_RUNTIME_DIR = "/run/qosagent"
 SOCKET_NAME = "agent.sock"
 MAX_REQUEST_BYTES = 8 << 20

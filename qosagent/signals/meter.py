@@ -39,6 +39,7 @@ class Meter:
         self._heard = self._has_counter = False
         self._signal_at = -math.inf
         self._resting_s = 0.0
+        self._input_gap_s = max(RECENT_S, 3 / sla.rate) if sla.rate else sla.window
         self._latency_strain: float | None = None
         self.tap: Window | None = None  # an extra window, while it is being calibrated
 
@@ -56,7 +57,7 @@ class Meter:
         self._resting_s = self._resting_s + seconds if wanted < AT_REST and not totals.work else 0.0
         if totals.work:
             self._pace.add(now, totals.work)
-        elif self._resting_s > RECENT_S and self._resting_s > self._pace.measured_s / 4:
+        elif self._resting_s > self._input_gap_s:
             self._pace.restart()  # it is waiting for input, and that time is not held against it
         self._window.add(totals)
         self._recent.add(totals)

@@ -38,6 +38,7 @@ class Settings:
         self.entries: Mapping[Key, Entry] = journal.entries if journal else {}
         self.wishes: Mapping[Key, Wish] = {}
         self.failures: dict[Key, str] = {}
+        self.stuck: dict[Key, str] = {}  # why an original is not back yet
         self.writes = self.repairs = 0
         self._unsettled = {key for key in self.entries if key[1] in KNOBS}  # no longer wished, and not yet put back
         self.made = {key for key in self.entries if key[1] not in KNOBS}
@@ -104,6 +105,10 @@ class Settings:
                 self.repairs += 1
                 log.warning("%s: %s was recreated; repaired %s", wish.workload, *key)
             entry = Entry(folder, knob.name, inode, current, ())
+        elif current not in entry.ours and knob.is_stricter(current, wish.value):
+            log.warning("%s: %s/%s was lowered to %s, which stays as its ceiling", wish.workload, *key, current)
+            self._journal.record(replace(entry, original=current, ours=(current,)))
+            return
         elif current not in entry.ours or wish.value in entry.ours[:1]:
             self.repairs += 1
             if current not in entry.ours:
@@ -148,21 +153,22 @@ class Settings:
             self._said_at[key] = now
             log.log(level, message, *values)
 
-    def settle(self) -> dict[Key, str]:
-        """Puts back what is no longer wished, and returns why any of it could not be."""
-        failures: dict[Key, str] = {}
+    def settle(self, for_good: bool = False) -> None:
+        """Puts back what is no longer wished. What cannot be yet is tried again at the next call."""
         # Parents first among quotas, for v1's sake; children first among controllers, for v2's.
         order = sorted(self._unsettled, key=lambda k: (-KNOBS[k[1]].rank, len(k[0]) * (1 if KNOBS[k[1]].rank else -1)))
+        stuck, self.stuck = self.stuck, {}
         for key in order:
             try:
                 if key in self.entries:
-                    self._restore(self.entries[key])
+                    self._restore(self.entries[key], for_good)
                 self._unsettled.discard(key)
             except OSError as error:
-                failures[key] = f"cannot put {key[0]}/{key[1]} back to {self.entries[key].original}: {error.strerror}"
-        return failures
+                self.stuck[key] = f"cannot put {key[0]}/{key[1]} back to {self.entries[key].original}: {error.strerror}"
+                if key not in stuck:
+                    log.warning("%s", self.stuck[key])
 
-    def _restore(self, entry: Entry) -> None:
+    def _restore(self, entry: Entry, for_good: bool) -> None:
         assert self._journal
         knob = KNOBS[entry.setting]
         with contextlib.suppress(fs.CgroupGone):
@@ -170,12 +176,23 @@ class Settings:
             if fs.inode(entry.folder) != entry.inode or current == entry.original:
                 pass
             elif current in entry.ours and knob.may_restore(entry.folder):
-                with contextlib.suppress(OSError):  # a journal that cannot be written must not keep anyone throttled
-                    self._announce(entry, knob, current, entry.original)
-                self._write(entry, knob, current, entry.original)
+                try:
+                    self._put_back(entry, knob, current, entry.original)
+                except OSError as error:
+                    if error.errno != errno.EINVAL or (nearest := knob.nearest_allowed(entry.folder)) is None:
+                        raise
+                    self._put_back(entry, knob, current, nearest)
+                    if not for_good:
+                        raise OSError(errno.EINVAL, f"a quota above it is now lower, so it is {nearest}") from None
             else:
                 log.info("%s/%s stays at %s, which someone else has set or relies on", *entry.key, current)
         self._journal.drop(entry.key)
+
+    def _put_back(self, entry: Entry, knob: Knob, current: str, value: str) -> None:
+        if value != current:
+            with contextlib.suppress(OSError):  # a journal that cannot be written must not keep anyone throttled
+                self._announce(entry, knob, current, value)
+            self._write(entry, knob, current, value)
 
     def make_cgroup(self, folder: str, kind: str) -> None:
         assert self._journal
@@ -208,7 +225,8 @@ class Settings:
         """Undoes everything, and returns what could not be undone."""
         self.hold({})
         self.settle()  # some values only fit once others are back
-        failures = list(self.settle().values())
+        self.settle(for_good=True)
+        failures = list(self.stuck.values())
         self.remove_cgroups(set())
         return failures + [f"cannot empty and remove {folder}" for folder, kind in self.made if kind == CARVED]
 

@@ -35,9 +35,8 @@ def sh(command, code=0):
 
 def install(source=""):
     sh("systemctl stop api batch")  # which would take half of the emulator
-    sh(
-        f"env -u PYTHONDONTWRITEBYTECODE PIP_NO_INDEX=1 PIP_FIND_LINKS=/job/wheels PIP_COMPILE=0 scripts/install {source}"
-    )
+    offline = "PIP_NO_INDEX=1 PIP_FIND_LINKS=/job/wheels PIP_COMPILE=0"
+    sh(f"env -u PYTHONDONTWRITEBYTECODE {offline} scripts/install {source}")
     sh("systemctl start api batch")
 
 
@@ -138,6 +137,7 @@ def test_what_must_never_be_throttled_is_refused():
         ("--unit init.scope", "PID 1"),
         ("--pid 2", "kernel thread"),
         (f"--pid {agent_pid()}", "agent itself"),
+        (f"--pid {max(map(int, os.listdir(f'/proc/{agent_pid()}/task')[:3]))}", "is a thread of"),
         ("--unit qosagent", "agent itself"),
         ("--unit system.slice", "agent itself"),
         ("--unit guarded", "never_touch"),
@@ -161,7 +161,7 @@ def test_run_uses_a_scope():
 def test_a_process_taken_out_of_a_unit_still_stops_with_it():
     pid = int(sh("pgrep -fx 'sleep 3001'"))
     sh(f"qosctl set-sla one --pid {pid} --cpu-max 0.2 && systemctl daemon-reload")
-    until(lambda: sh(f"cat {ROOT}/plain.slice/session.service/qos-one/cpu.max || true") == "20000 100000\n")
+    until(lambda: sh(f"cat {ROOT}/plain.slice/session.service/qos-one-{pid}/cpu.max || true") == "20000 100000\n")
     sh("systemctl stop session")
     until(lambda: not Path(f"/proc/{pid}").exists() and not (ROOT / "plain.slice/session.service").exists())
 

@@ -130,6 +130,7 @@ def test_every_kind_of_attachment_and_signal_is_kept(part):
         ("signal: {probe: {url: 'file:///etc/shadow'}}", "signal.probe.url:"),
         ("signal: {prometheus: {url: 'http://h', work: 'a{b=c}'}}", "is not a metric selector"),
         ("cpu:\n\tmin: 1", "w.yaml:3: this is not valid YAML or JSON"),
+        ("cpu:\u00a0{}\ntenant: a", "no-break space on line 2"),
         ("tenant: !secret x", "w.yaml:2: the tag !secret"),
         ("tenant: *x", "w.yaml:2: *x refers to no anchor"),
         ("tenant: " + "[" * 100_000, "w.yaml:2: values are nested more than 16 deep"),

@@ -12,7 +12,7 @@ import pytest
 
 from testbed import mortal
 from testbed.agent import Agent
-from testbed.sandbox import BURST, SPIN, WEIGHT
+from testbed.sandbox import BURST, QUOTA, SPIN, WEIGHT
 from testbed.waiting import PATIENCE, until
 from tests.system.checks import await_cores, spinning
 
@@ -66,8 +66,9 @@ def test_the_operators_limit_stays_a_ceiling_whenever_it_is_set(agent, hog):
     hog.set_quota(0.9)
     until(lambda: hog.quota() == 0.5)
     hog.set_quota(0.1)
-    time.sleep(1.5 * PATIENCE)
-    until(lambda: hog.quota() == 0.1)
+    seen = set()
+    until(lambda: seen.add(hog.quota()) or QUOTA not in [c["setting"] for c in agent.ask("changes")["changes"]])
+    assert seen == {0.1}
     agent.stop()
     assert hog.quota() == 0.1
 
@@ -210,7 +211,10 @@ def test_a_pid_is_taken_with_its_children_but_not_its_session_and_is_put_back(bo
     before, home = box.settings(), Path(f"/proc/{target.pid}/cgroup").read_text()
     agent.ctl("set-sla", "job", "--pid", target.pid, "--cpu-max", 0.1)
     assert Path(f"/proc/{bystander.pid}/cgroup").read_text() == home
-    await_cores([box.group("session/qos-job", create=False), session], lambda job, both: 0.05 < job < 0.15 < 0.7 < both)
+    await_cores(
+        [box.group(f"session/qos-job-{target.pid}", create=False), session],
+        lambda job, both: 0.05 < job < 0.15 < 0.7 < both,
+    )
     agent.stop(signal.SIGKILL)
     agent.start()
     assert agent.stop() == 0
@@ -273,3 +277,55 @@ def test_never_touch_covers_what_is_inside_and_what_contains_it(box):
     agent.reload()
     agent.await_state("hog", "unenforced", "never_touch")
     assert not hog.is_idle()
+
+
+def test_a_parent_limited_meanwhile_does_not_keep_the_child_throttled(box, agent):
+    parent, child = box.group("parent"), spinning(box, "parent/child")
+    child.set_quota(0.8)
+    for lifted in (True, False):
+        agent.manage(child, "--cpu-max", 0.05)
+        parent.set_quota(0.5)
+        agent.ctl("remove", "child")
+        await_cores([child], lambda cores: cores > 0.4)
+        if lifted:
+            parent.set_quota(0.9)
+            until(lambda: child.quota() == 0.8)
+    assert agent.stop() == 0
+    assert child.quota() >= 0.5
+
+
+def test_correcting_a_pid_frees_the_first_process(box, agent):
+    session = box.group("session")
+    wrong, right, _ = (session.start(["sleep", "100"]) for _ in range(3))
+    home = Path(f"/proc/{wrong.pid}/cgroup").read_text()
+    agent.ctl("set-sla", "job", "--pid", wrong.pid, "--cpu-max", 0.1)
+    agent.ctl("set-sla", "job", "--pid", right.pid)
+    assert Path(f"/proc/{wrong.pid}/cgroup").read_text() == home != Path(f"/proc/{right.pid}/cgroup").read_text()
+
+
+def test_a_paused_or_observed_ancestor_is_not_raised(box, agent):
+    outer, inner, hog = box.group("outer"), spinning(box, "outer/inner"), spinning(box, "hog")
+    outer.set_weight(100)
+    original = outer.get(WEIGHT)
+    agent.manage(hog)
+    agent.manage(inner, "--cpu-min", 0.8)
+    for command in (["set-sla", "outer", "--observe"], ["pause", "outer"]):
+        agent.manage(outer, "--enforce")
+        until(lambda: outer.get(WEIGHT) != original)
+        agent.ctl(*command)
+        assert outer.get(WEIGHT) == original
+
+
+def test_neither_an_odd_path_nor_a_clash_with_a_file_keeps_the_agent_from_starting(box, hog):
+    agent = Agent(box, never_touch=["/nothing"]).start()
+    hold(agent, hog)
+    assert "waiting" in agent.ctl("set-sla", "odd", "--cgroup", f"{hog.path}/cgroup.procs").stdout
+    agent.stop()
+    (box.folder / "workloads.d").mkdir()
+    (box.folder / "workloads.d/hog.yaml").write_text(f"name: hog\nattach: {{cgroup: {hog.path}}}")
+    assert "hog.yaml:1: name: hog is defined by qosctl" in agent.command("check", code=1).stderr
+    agent.start()
+    assert held(hog)
+    agent.ctl("remove", "hog")
+    agent.reload()
+    until(lambda: [w["origin"] for w in agent.ask("status")["workloads"]] == ["file", "qosctl"])
