@@ -24,8 +24,8 @@ class Load:
 # Reports may also be late, which would make any rise in the allocation look like a rise in cost. So the CPU is
 # matched against them at several lags, and the lag that has predicted them best is believed.
 
-AIM_BOUNDS = (1.04, 1.12)  # over the target, so that a second's count does not fall short by chance
-AIM_BASE, AIM_PER_JITTER = 1.02, 1.5  # the more the debt swings, the higher the aim
+AIM_BOUNDS = (1.04, 1.14)  # over the target, so that a second's count does not fall short by chance
+AIM_BASE, AIM_PER_JITTER, AIM_PER_NOISE = 1.02, 1.5, 0.3  # the less steady the work, the higher the aim
 HORIZON_S = 0.25  # the cost is averaged, and a debt repaid, over this time or over HORIZON_UNITS, if that is longer
 HORIZON_UNITS = 5
 HABIT_HORIZON_S = 3.0  # for the jitter, and for the errors of each lag
@@ -78,7 +78,7 @@ def _learn_cost(state: RateState, work: float, due: float, horizon_s: float) -> 
 
 def rate_need(state: RateState, target: float, seen: Observation, load: Load) -> tuple[RateState, Need]:
     gap_s = state.gap_s or 0.0
-    aim = target * clamp(AIM_BASE + AIM_PER_JITTER * state.jitter_s, *AIM_BOUNDS)
+    aim = target * clamp(AIM_BASE + AIM_PER_JITTER * state.jitter_s + AIM_PER_NOISE * state.noise, *AIM_BOUNDS)
     horizon_s = max(HORIZON_S, HORIZON_UNITS / aim)
     repay_s = horizon_s * (1 + GENTLER_PER_NOISE * state.noise)
     least, most = -(MOST_CREDIT + state.noise) * horizon_s * aim, MOST_DEBT * horizon_s * aim
