@@ -16,7 +16,11 @@ apt_lists() {
   apt_is_updated=1
 }
 
-# need_packages NAME...: installs Debian packages. Name none that brings a service.
+enabled_units() {
+  find /etc/systemd/system -type l 2>/dev/null | sort
+}
+
+# need_packages NAME...: installs Debian packages, and neither starts nor enables a service that comes with them.
 need_packages() {
   local name missing=()
   for name; do
@@ -25,7 +29,16 @@ need_packages() {
   [ ${#missing[@]} -gt 0 ] || return 0
   echo "Installing ${missing[*]} ..." >&2
   apt_lists "${missing[*]}"
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  (
+    local policy=/usr/sbin/policy-rc.d before
+    before=$(enabled_units || true)
+    if [ ! -e $policy ]; then
+      trap 'rm -f $policy' EXIT
+      printf '#!/bin/sh\nexit 101\n' >$policy && chmod 755 $policy
+    fi
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    comm -13 <(echo "$before") <(enabled_units) | xargs -r -d '\n' rm -f
+  )
 }
 
 # unpack PACKAGE FOLDER: takes a package's files without installing it, so that no service of its own is enabled.
