@@ -5,7 +5,8 @@ import argparse
 from benchmarks import report
 from benchmarks.cpu1 import run_arm
 
-LOAD = 0.5  # of the core, for Redis
+LOAD = 0.6  # of the core, for Redis: more than the half that it gets unmanaged
+TRIAL_RATE = 200
 
 
 def main():
@@ -13,7 +14,8 @@ def main():
     parser.add_argument("--seconds", type=float, default=8, help="for each run")
     seconds = parser.parse_args().seconds
     report.prepare()
-    rate = round(min(1000, LOAD / report.percentile(run_arm("alone", "redis", 50, 1, 1)[0], 0.5)))
+    _, spare = run_arm("cpu.idle=1", "redis", TRIAL_RATE, 2, 1)  # what a request costs on this machine
+    rate = round(TRIAL_RATE * LOAD / max(1 - spare, 0.05))
     print(f"Redis sorts a list {rate} times a second, on the same core as `stress-ng --cpu 4`.\n")
     rows, target_s = [], None
     for arm, label in (("alone", "Redis alone"), ("unmanaged", "unmanaged"), ("qosagent", "with an SLA")):
