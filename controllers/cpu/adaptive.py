@@ -117,7 +117,8 @@ MARGIN = 1.1  # over its use
 PROTECT_ABOVE, RELEASE_BELOW = 0.8, 0.5  # the dead band, in strain
 PROTECT_PER_S, SQUEEZE_PER_S, RELEASE_PER_S = 3.0, 0.6, 0.1  # integral gains: trim a second, at full error
 SQUEEZE_AT_ONCE = 0.1  # proportional gain
-TRIM_BOUNDS = (-0.9, 1.0)
+TRIM_SLACK = 0.3  # below zero, before anything is given up: a busy spell of a few seconds is not greed
+TRIM_BOUNDS = (-0.9 - TRIM_SLACK, 1.0)
 SATURATED = 0.9  # of its reach
 RETRY_S = 60.0  # after giving back, before trying again
 
@@ -181,8 +182,8 @@ def delay_need(state: DelayState, seen: Observation, load: Load) -> tuple[DelayS
 
     if state.verdict is Why.IMPOSSIBLE:
         return state, Need(load.even_share, Why.IMPOSSIBLE)
-    if state.trim < 0:
-        return state, Need(min(load.wanted, load.reach) * (1 + state.trim), Why.NEED)
+    if state.trim < -TRIM_SLACK:
+        return state, Need(min(load.wanted, load.reach) * (1 + state.trim + TRIM_SLACK), Why.NEED)
     if state.trim > 0:
         push = state.trim + SQUEEZE_AT_ONCE * clamp(strain - 1, 0.0, 1.0) * waiting
         return state, Need(load.used * MARGIN, Why.SQUEEZING, first_call=True, headroom=push * load.reach)

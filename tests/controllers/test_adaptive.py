@@ -207,3 +207,16 @@ def test_open_loop_holds_its_amount_whatever_the_signal_says():
     job = frames(step(0.005, 0.02, 3), goal={"fixed": 0.25})
     simulate(6, job, Tenant("/neighbour", demand=step(0, 1, 1)))
     assert job.used[2:] == approx([0.25] * 58, abs=0.01)
+
+
+def test_a_busy_spell_does_not_cost_a_service_its_first_call():
+    api = service(lambda now: 0.97 if 2 <= now < 4 else 0.4, floor_strain=0.1)
+    simulate(6, api, batch())
+    assert {grant.why for grant in api.grants} == {Why.FIRST}
+
+
+def test_a_workload_that_never_sleeps_and_is_far_within_its_target_gives_some_up():
+    api, hog = service(0.97, floor_strain=0.05), batch()
+    simulate(10, api, hog)
+    assert any(grant.why is Why.NEED for grant in api.grants)
+    assert max(api.strains[10:]) < 3

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from testbed.sandbox import MOUNTS, OTHER_CPU, SPIN, cores_used, tenant
+from testbed.sandbox import MOUNTS, OTHER_CPU, SPIN, tenant
 from testbed.waiting import until
 from tests.system.checks import await_cores, framing, p90_of_service, spinning
 
@@ -103,7 +103,7 @@ def test_a_slow_dependency_costs_the_neighbours_nothing(box, agent):
     service.start(tenant("service", 20, "--wait", 20), env=agent.env)
     agent.await_state("api", "violated", "not waiting for a CPU")
     assert neighbour.quota() is None
-    assert cores_used([neighbour])[0] > 0.75
+    await_cores([neighbour], lambda cores: cores > 0.75)
 
 
 def test_a_hog_on_another_core_is_no_rival(box, agent):

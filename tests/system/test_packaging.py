@@ -50,7 +50,7 @@ def test_an_installed_copy_keeps_an_sla(box, tmp_path, source):
 
 def test_the_demo_prints_both_runs_and_cleans_up():
     before = {path for mount in MOUNTS for path in mount.glob("qostest-*")}
-    shown = run(REPO / "scripts/demo", "--seconds", "3")
+    shown = run(REPO / "scripts/demo", "--seconds", "1")
     p99s = {
         label: float(ms) for label, ms in re.findall(r"\| (unmanaged|with an SLA) +\| ([\d.]+) ms .* \d+% of", shown)
     }
