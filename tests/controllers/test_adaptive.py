@@ -219,4 +219,4 @@ def test_a_workload_that_never_sleeps_and_is_far_within_its_target_gives_some_up
     api, hog = service(0.97, floor_strain=0.05), batch()
     simulate(10, api, hog)
     assert any(grant.why is Why.NEED for grant in api.grants)
-    assert max(api.strains[10:]) < 3
+    assert max(api.strains[10:]) < 1
