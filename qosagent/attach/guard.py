@@ -45,7 +45,7 @@ class Guard:
         try:
             if (owner := int(fs.read(f"/proc/{pid}/status").partition("\nTgid:")[2].split()[0])) != pid:
                 return f"{pid} is a thread of process {owner}; name that"
-            if int(fs.read(f"/proc/{pid}/stat").rpartition(")")[2].split()[6]) & _KTHREAD_FLAG:
+            if int(fs.stat_fields(f"/proc/{pid}/stat")[6]) & _KTHREAD_FLAG:
                 return f"process {pid} is a kernel thread, which is never throttled; name another process"
         except OSError:
             return None

@@ -13,7 +13,7 @@ from qosagent.state.journal import boot_id
 def identity(pid: int) -> str | None:
     """Differs between two processes that have had the same pid; None if there is no live one."""
     try:
-        fields = fs.read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+        fields = fs.stat_fields(f"/proc/{pid}/stat")
     except OSError:
         return None
     # psutil's create_time moves when the clock is set; the start in ticks since boot does not.

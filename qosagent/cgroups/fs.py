@@ -30,6 +30,11 @@ def read(path: str) -> str:
     return data.decode(errors="surrogateescape").strip()
 
 
+def stat_fields(path: str) -> list[str]:
+    """Those of a /proc stat file from the state on. The name before them may hold spaces and brackets."""
+    return read(path).rpartition(")")[2].split()
+
+
 def write(path: str, text: str) -> None:
     try:
         descriptor = os.open(path, os.O_WRONLY)

@@ -48,7 +48,7 @@ class _Threads:
                 ran_s = max(0, run_ns - old_run_ns) / 1e9
                 waited_s = min(max(0, wait_ns - old_wait_ns) / 1e9, max(0.0, seconds - ran_s))
                 # A wait is counted only when it ends, so a starved thread would look asleep.
-                if not ran_s and fs.read(f"/proc/{thread}/task/{thread}/stat").rpartition(")")[2][1] == "R":
+                if not ran_s and fs.stat_fields(f"/proc/{thread}/task/{thread}/stat")[0] == "R":
                     waited_s = seconds
             except OSError:
                 continue

@@ -1,16 +1,16 @@
 """Boots the guest, and runs tests in it: the installed service under systemd, and the safety tests on cgroup v2."""
 
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from testbed.checkout import REPO, copy_source
+
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(1000)]
 
-REPO = Path(__file__).parents[2]
 ON_V2 = {
     "tests/state/test_settings.py": "",
     "tests/system/test_safety.py": "a_stop_restores or ceiling or vanish or pid_is_taken or parents_quota",
@@ -30,8 +30,7 @@ def pytest_command(*arguments):
 
 
 def test_the_installed_service_under_systemd(tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(REPO, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build"))
+    source = copy_source(tmp_path / "source")
     pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--wheel-dir", tmp_path / "wheels"]
     subprocess.run([*pip, source, "setuptools"], check=True)  # the guest has no network
     in_guest(tmp_path, [pytest_command("--exitfirst", "tests/guest/inside_systemd.py")])

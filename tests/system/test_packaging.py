@@ -4,15 +4,13 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from testbed.agent import Agent
+from testbed.checkout import REPO, copy_source
 from testbed.sandbox import MOUNTS
 from tests.system.checks import p90_of_service, spinning
-
-REPO = Path(__file__).parents[2]
 
 
 def run(*command, **options):
@@ -22,8 +20,7 @@ def run(*command, **options):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_keeps_an_sla(box, tmp_path, source):
-    copy = tmp_path / "copy"
-    shutil.copytree(REPO, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build"))
+    copy = copy_source(tmp_path / "copy")
     if source == "wheel":
         run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, copy)
         [package] = tmp_path.glob("*.whl")
