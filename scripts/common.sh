@@ -65,7 +65,7 @@ need_gpu_packages() {
 
 # copy_source FOLDER: to build from, so that a build leaves nothing in the checkout.
 copy_source() {
-  mkdir "$1" && cp -r "${repo:?}"/{pyproject.toml,setup.py,README.md,qosagent,controllers} "$1"
+  mkdir "$1" && cp -r "${repo:?}"/{pyproject.toml,setup.py,README.md,qosagent,controllers,master} "$1"
 }
 
 # workbench [EXTRA]: a virtual environment in .venv with this checkout, and the programs that make load, all on the PATH.

@@ -1,0 +1,1 @@
+"""The master: admits workloads over REST, and places them where their SLAs can hold."""

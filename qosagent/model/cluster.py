@@ -1,0 +1,130 @@
+"""What a node and the master say to each other. The node always speaks first.
+
+Capacity is written by people too, so it takes quantities. Measurements are plain numbers: cores, bytes, bits a second
+and shares of a card.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from qosagent.model.fields import BitsPerS, Bytes, Cores, Name, Section, Text, Whole, between
+from qosagent.model.wire import State
+
+DEFAULT_LISTEN = "127.0.0.1:9467"
+MAX_BODY_BYTES = 1 << 20  # of a request; a node's report may be MAX_REPORT_BYTES
+MAX_REPORT_BYTES = 8 << 20
+MAX_CARDS = 64
+MAX_LOG_CHUNK_BYTES = 64 << 10
+MAX_AMOUNT = 1 << 56  # so that sums of amounts fit in 64 bits
+NOTICE_S = 10.0  # from SIGTERM to SIGKILL, for work that is deleted, moved or preempted
+
+Bounded = between(0, MAX_AMOUNT, int)
+Count = Annotated[int, Field(ge=0, le=MAX_AMOUNT)]
+Figure = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
+CoresUsed = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
+CardShare = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
+Sentence = Annotated[str, Field(max_length=2000)]
+
+
+class Card(Section):
+    model: Text = "unknown"
+    memory: Annotated[Bytes, Bounded] | None = None  # unknown memory refuses nothing
+    healthy: bool = True
+
+
+class Capacity(Section):
+    """What may be reserved. A node without `disk` or `net` takes no workload that reserves those."""
+
+    cpu: Cores
+    memory: Annotated[Bytes, Bounded]
+    disk: Annotated[Bytes, Bounded] | None = None
+    net: Annotated[BitsPerS, Bounded] | None = None
+    workloads: Annotated[Whole, Bounded] | None = None
+    gpus: Annotated[tuple[Card, ...], Field(max_length=MAX_CARDS)] = ()
+
+
+class CardUse(Section):
+    share: CardShare = 0.0
+    memory: Count = 0
+
+
+class Use(Section):
+    cpu: CoresUsed = 0.0
+    memory: Count = 0
+    disk: Count = 0
+    net: Count = 0
+    workloads: Count = 0
+    gpus: Annotated[tuple[CardUse, ...], Field(max_length=MAX_CARDS)] = ()
+
+
+class Need(Section):
+    """What a workload needs for its target, with a margin. `gpu` is for each of its cards."""
+
+    cpu: CoresUsed = 0.0
+    net: Count = 0
+    gpu: CardShare = 0.0
+
+
+class Phase(StrEnum):
+    STARTING = "starting"  # also between two runs of a program that is restarted
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    REFUSED = "refused"  # it never started here, and another node may take it
+
+
+class LogChunk(Section):
+    offset: Count  # of its first byte, in all that this generation has written
+    data: Annotated[str, Field(max_length=MAX_LOG_CHUNK_BYTES * 4 // 3 + 4, pattern=r"^[A-Za-z0-9+/]*={0,2}$")]
+
+
+class Progress(Section):
+    """How one assignment is doing."""
+
+    name: Name
+    generation: Count
+    phase: Phase
+    message: Sentence = ""  # why it is in that phase, or why a change to it could not be applied
+    exit_code: Annotated[int, Field(ge=0, le=255)] | None = None  # of its last run; 128 + N for signal N
+    restarts: Annotated[int, Field(ge=0, lt=1 << 31)] = 0
+    log: LogChunk | None = None
+    sla: State | None = None
+    reason: Sentence = ""  # for `sla`
+    observed: Annotated[dict[Text, Figure | None], Field(max_length=32)] = {}
+    need: Need | None = None  # once it has been measured
+
+
+class ProfileSample(Section):
+    """What the node knows of a profile from a workload of its own, or from a calibration."""
+
+    profile: Name
+    tenant: Name | None = None
+    rate: Figure | None = None  # the target that `need` is for
+    need: Need | None = None
+    model: dict[str, Any] | None = None  # controllers.cpu.open_loop.Model, as the store writes it
+
+
+class Report(Section):
+    """The body of PUT /v1/nodes/{name}."""
+
+    capacity: Capacity
+    labels: Annotated[dict[Text, Text], Field(max_length=64)] = {}
+    allow_launch: bool = True
+    used: Use = Use()  # by everything on the node
+    unmanaged: Use = Use()  # not the master's to give: other processes' use, and the node's own workloads' needs
+    at_risk: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()  # miss a target, or nearly, for want of room
+    workloads: Annotated[tuple[Progress, ...], Field(max_length=10_000)] = ()
+    profiles: Annotated[tuple[ProfileSample, ...], Field(max_length=1000)] = ()
+
+
+class Assignment(Section):
+    """One item of GET /v1/nodes/{name}/assignments."""
+
+    name: Name
+    generation: Count  # a new one is a new run; a changed SLA keeps its generation
+    spec: dict[str, Any]  # the workload document
+    gpus: tuple[int, ...] = ()  # positions in the node's capacity.gpus
+    floors: Need = Need()  # what is reserved for it: at least the document's own minimums
+    confined: bool = False  # a tenant wrote the document, so nothing in it is trusted

@@ -1,0 +1,1 @@
+"""The link to the master, and the work that it assigns."""
