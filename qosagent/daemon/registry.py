@@ -13,12 +13,15 @@ from qosagent.daemon import admission
 from qosagent.daemon.keeper import SOUGHT_S, Keeper
 from qosagent.daemon.tick import Tick
 from qosagent.launch import enclose
+from qosagent.model.config import Config
 from qosagent.model.errors import Refused
+from qosagent.model.wire import Json
 from qosagent.model.workload import Attach, Workload
 from qosagent.state import store
 from qosagent.state.journal import boot_id
 from qosagent.state.settings import LAUNCHED
 from qosagent.state.store import FILE, FOREVER, QOSCTL, Record, Stored
+from qosagent.uplink.crew import Crew
 
 log = logging.getLogger(__name__)
 
@@ -149,3 +152,7 @@ def cgroup_maker(tick: Tick, kind: str) -> Callable[[str], None]:
             tick.settings.make_cgroup(folder, kind)
 
     return make
+
+
+def make_crew(registry: Registry, tick: Tick, config: Callable[[], Config], facts: Json) -> Crew:
+    return Crew()

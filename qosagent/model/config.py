@@ -2,8 +2,9 @@
 
 import re
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from qosagent.model.fields import AnyCase, BitsPerS, CpuList, Name, Positive, Seconds, Section, Text, Weight, between
 from qosagent.model.quantities import format_seconds
@@ -39,6 +40,19 @@ def _not_root(path: str) -> str:
     return path
 
 
+def _master_url(url: str) -> str:
+    if "@" in url:
+        raise ValueError("a password in a URL would show in logs. Write the URL without it, and set token_file.")
+    try:
+        parts = urlsplit(url)
+        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable or not url.isascii() or re.search(r"[ ?#]", url):
+        raise ValueError(f'"{url}" cannot be used. Write it like https://master:9467, with http or https.')
+    return url.rstrip("/")
+
+
 Path = Annotated[Text, AfterValidator(_absolute)]
 
 
@@ -68,12 +82,16 @@ class GpuConfig(Section):
 
 class TenantConfig(Section):
     weight: Weight = 1.0
+    users: tuple[Account, ...] = ()  # that its workloads may name in run.user; the first is their default
 
 
 class MasterConfig(Section):
-    url: Text
+    url: Annotated[Text, AfterValidator(_master_url)]
     token_file: Path | None = None
+    ca_file: Path | None = None
+    labels: Annotated[dict[Text, Text], Field(max_length=64)] = {}
     allow_launch: bool = False
+    users: tuple[Account, ...] = ()  # that an administrator's workloads may name in run.user
 
 
 class Config(Section):

@@ -1,10 +1,13 @@
-"""The stored workloads: one JSON file, replaced whole and synced before a change is acknowledged."""
+"""The stored workloads: one JSON file, replaced whole and synced before a change is acknowledged.
+
+The master's workloads are in a list of their own, `assigned`. A release that knows no master passes over that list, so
+it still starts when an upgrade is rolled back.
+"""
 
 import contextlib
 import fcntl
 import json
 import os
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +20,9 @@ from qosagent.model.wire import Json
 from qosagent.model.workload import Workload
 
 FORMAT = 1
-QOSCTL, FILE = "qosctl", "file"  # origins
+QOSCTL, FILE, MASTER = "qosctl", "file", "master"  # origins
 FOREVER = 253_402_300_799.0  # the end of the year 9999, for a pause with no end
+_ASSIGNED_ONLY = ("confined", "account", "workdir", "cards", "site")
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,11 @@ class Record:
     launched: str | None = None  # for `qosctl run`: the boot in which it was started
     paused_until: float | None = None  # Unix time
     model: Model | None = None
+    confined: bool = False  # a tenant wrote the document
+    account: tuple[int, int] | None = None  # the uid and gid of work that the agent launched
+    workdir: str | None = None  # its working folder
+    cards: tuple[str, ...] = ()  # the ids of the GPUs that the master chose
+    site: str | None = None  # its systemd unit, or its cgroup's path
 
     @cached_property
     def spec(self) -> Json:
@@ -38,6 +47,8 @@ class Record:
     @cached_property
     def stored(self) -> str:
         plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        if self.origin != MASTER:
+            plain = {name: value for name, value in plain.items() if name not in _ASSIGNED_ONLY}
         return json.dumps(plain | {"workload": self.spec, "model": self.model and asdict(self.model)})
 
 
@@ -68,9 +79,11 @@ def load(state_dir: Path) -> Stored:
                 | {
                     "workload": validate(Workload, item["workload"]),
                     "model": item["model"] and model_from(item["model"]),
+                    "account": item.get("account") and tuple(item["account"]),
+                    "cards": tuple(item.get("cards", ())),
                 }
             )
-            for item in plain["workloads"]
+            for item in (*plain["workloads"], *plain.get("assigned", ()))
         ]
         return Stored({record.workload.name: record for record in records}, plain["paused_until"])
     except FileNotFoundError:
@@ -82,16 +95,22 @@ def load(state_dir: Path) -> Stored:
 
 
 def save(state_dir: Path, stored: Stored) -> None:
-    path, draft = state_dir / "workloads.json", state_dir / "workloads.json.new"
     head = json.dumps({"format": FORMAT, "paused_until": stored.paused_until})[:-1]
-    items: Iterable[str] = (record.stored for record in stored.records.values())
+    own = ",\n".join(record.stored for record in stored.records.values() if record.origin != MASTER)
+    assigned = ",\n".join(record.stored for record in stored.records.values() if record.origin == MASTER)
+    write(state_dir / "workloads.json", f'{head}, "workloads": [\n{own}\n], "assigned": [\n{assigned}\n]}}\n')
+
+
+def write(path: Path, text: str) -> None:
+    """Replaces the file whole, and returns once that would outlast a power cut."""
+    draft = path.with_name(f"{path.name}.new")
     try:
         with draft.open("w") as file:
-            file.write(head + ', "workloads": [\n' + ",\n".join(items) + "\n]}\n")
+            file.write(text)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
-        descriptor = os.open(state_dir, os.O_RDONLY)
+        descriptor = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
