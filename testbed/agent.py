@@ -18,11 +18,11 @@ sys.stdout.buffer.write(web.build_opener(web.ProxyHandler({})).open(sys.argv[1])
 
 
 class Agent:
-    def __init__(self, sandbox, programs=BIN, namespace=None, **config):
+    def __init__(self, sandbox, programs=BIN, namespace=None, folder=None, **config):
         self.sandbox, self.programs = sandbox, programs
         self.enter = namespace.enter if namespace else []
         assert namespace or "net" not in config, "only interfaces of our own may be shaped"
-        self.folder = sandbox.folder
+        self.folder = folder or sandbox.folder
         self.config_path = self.folder / "agent.yaml"
         self.socket, self.statsd = self.folder / "run/agent.sock", self.folder / "run/public/statsd.sock"
         self.log_path = self.folder / "agent.log"

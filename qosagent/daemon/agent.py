@@ -16,9 +16,10 @@ from qosagent.attach.guard import Guard
 from qosagent.attach.resolver import Resolver
 from qosagent.cgroups import layout
 from qosagent.daemon import admission, api, metrics
+from qosagent.daemon.joining import Joining
 from qosagent.daemon.keeper import Keeper
 from qosagent.daemon.operations import Operations
-from qosagent.daemon.registry import Registry, cgroup_maker
+from qosagent.daemon.registry import Registry, cgroup_maker, make_crew
 from qosagent.daemon.routing import Routing
 from qosagent.daemon.shaping import Shaping
 from qosagent.daemon.slicing import Slicing
@@ -67,7 +68,7 @@ class Agent:
         self._layout = layout.detect()
         public = self._runtime_dir / "public"  # never recreated: containers have it mounted
         self._facts: Json = {"dry_run": dry_run, "statsd": str(public / "statsd.sock"), "metrics": None}
-        self._facts["gpu_socket"] = str(public / "gpu.sock")
+        self._facts |= {"gpu_socket": str(public / "gpu.sock"), "master": None}
         journal = None if dry_run else Journal(state_dir)
         self._settings, self._shaping = Settings(journal), Shaping(Kernel(journal), self._layout.unified)
         try:
@@ -85,6 +86,8 @@ class Agent:
             raise Refused(
                 f"cannot make the sockets in {self._runtime_dir}: {error}. Set another runtime_dir."
             ) from None
+        self._crew = make_crew(self._registry, self._tick, lambda: self._config, self._facts)
+        self._joining = Joining(lambda: self._config, self._tick, self._resolver, self._crew, self._facts)
 
     def _configure(self, config: Config) -> None:
         self._config = config
@@ -111,6 +114,7 @@ class Agent:
                 except Exception:
                     self._configure(old)
                     raise
+            self._joining.follow()
         except Exception as error:  # nothing in a file may end the agent
             log.error("not reloaded, and nothing has changed: %s", error)
             self._facts["reload_error"] = str(error)
@@ -130,7 +134,9 @@ class Agent:
         del self._documents
         if self._config.metrics_listen != "off":
             try:
-                self._facts["metrics"] = metrics.serve(self._config.metrics_listen, self._tick, self._routing.statsd)
+                self._facts["metrics"] = metrics.serve(
+                    self._config.metrics_listen, self._tick, self._routing.statsd, self._facts
+                )
             except OSError as error:  # SLAs matter more than their metrics
                 log.error("no metrics on %s: %s. Change metrics_listen.", self._config.metrics_listen, error)
         jobs: dict[str, Callable[[], None]] = {
@@ -141,6 +147,7 @@ class Agent:
             "statsd": self._routing.statsd.serve,
             "pollers": self._routing.pollers.serve,
             "keeper": self._registry.serve,
+            "crew": self._crew.serve,
             "api": lambda: self._server.serve_forever(poll_interval=3600),
         }
         threads = [threading.Thread(target=job, name=name, daemon=True) for name, job in jobs.items()]
@@ -148,6 +155,7 @@ class Agent:
             thread.start()
             if thread.name == "tick":
                 self._tick.await_roster()
+        self._joining.follow()
         return threads
 
     def run(self, signals: set[signal.Signals]) -> None:
@@ -180,6 +188,8 @@ class Agent:
     def _stop(self) -> list[str]:
         """The locks are kept until the process ends, so that nothing is changed again."""
         _notify("STOPPING=1")
+        self._joining.leave()
+        self._crew.stop()
         self._tick.stop()
         self._routing.pollers.stop()
         self._slicing.stop()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from controllers import sizing
 from controllers.blame import Resource, is_cleared
 from controllers.cpu import open_loop
 from controllers.cpu.values import DEFAULT_WEIGHT, Goal, Grant, Observation
@@ -22,6 +23,7 @@ from qosagent.gpu.table import Player
 from qosagent.io import sensor as io
 from qosagent.io.throttle import NO_RULING, Subject
 from qosagent.model.wire import Json, State
+from qosagent.model.workload import QUANTILES, Sla
 from qosagent.net.shaper import Traffic
 from qosagent.signals.inbox import Inbox
 from qosagent.signals.meter import AT_REST, Elsewhere, Meter
@@ -34,6 +36,7 @@ REVIEWED_TOGETHER = 100  # a tick that has nothing to do costs far less than one
 
 log = logging.getLogger(__name__)
 _slots, _serial = itertools.count(), itertools.count()
+_UNSIZED = sizing.Sizing()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,13 @@ class Posting:
 
     record: Record
     place: Binding | Absence
+
+
+def _target(sla: Sla) -> sizing.Target | None:
+    if not sla.has_target:
+        return None
+    urgency = max((sizing.urgency(QUANTILES[name], seconds) for name, seconds in sla.latencies.items()), default=0.0)
+    return sizing.Target(sla.rate or 0.0, urgency, sla.stall is not None)
 
 
 class Managed:
@@ -67,16 +77,27 @@ class Managed:
         self._disks: io.Sensor | None = None
         self._io_rates = 0.0, 0.0
         self._gpu_is_cleared = False
+        self._cpu_s = 0.0
         self._reset_meter()
 
     def _reset_meter(self) -> None:
         self.meter = Meter(self.posting.record.workload.sla, Inbox())
         self.source_key = f"{self.name} {next(_serial)}"
+        self._target, self._sizing = _target(self.record.workload.sla), _UNSIZED
+
+    @property
+    def record(self) -> Record:
+        return self.posting.record
+
+    def cpu_seconds(self, now: float) -> float:
+        """All that it has used, with an estimate for the time since the last reading."""
+        seen, sensor = self.seen, self.sensor
+        return self._cpu_s + seen.used * sensor.age_s(now) if seen and sensor else self._cpu_s
 
     def repost(self, posting: Posting, main: Hierarchy | None, now: float) -> None:
         old, new = self.posting.record.workload, posting.record.workload
         self.posting = posting
-        if (old.sla, old.signal, old.attach) != (new.sla, new.signal, new.attach):
+        if (old.sla, old.signal, old.attach, old.run) != (new.sla, new.signal, new.attach, new.run):
             self._reset_meter()
         place, sensor, self.sensor = posting.place, self.sensor, None
         if isinstance(place, Absence) or main is None:
@@ -84,6 +105,7 @@ class Managed:
         elif sensor and _counters(sensor.binding) == _counters(place):
             self.sensor, sensor.binding = sensor, place
         else:
+            self._sizing = self._sizing.restarted()
             threads: Callable[[], Iterable[int]] = partial(main.threads, place.path)
             if place.loose_pid:
                 threads = partial(process.threads_of, process.family(place.loose_pid))
@@ -101,6 +123,10 @@ class Managed:
         elsewhere = Elsewhere(link * matters, disk, turns.waited, turns.busy)
         work = self.meter.advance(now, reading.seconds, reading.used, reading.wanted, reading.stall, elsewhere)
         self.work_done += work
+        self._cpu_s += reading.used * reading.seconds
+        if self._target:
+            used = sizing.Amounts(reading.used, self.traffic.used, turns.busiest.share if turns.portions else 0.0)
+            self._sizing = sizing.step(self._sizing, self._target, reading.seconds, work, used)
         if max(reading.wanted, link, *elsewhere) >= AT_REST or self.trial:
             self.busy_until = now + BUSY_FOR_S
         if now >= self.busy_until:
@@ -201,6 +227,7 @@ class Managed:
             sum(self._io_rates),
             self.turns,
             failure,
+            self._sizing.need,
         )
         state, reason = status.state_and_reason(found)
         if state is not self._state:

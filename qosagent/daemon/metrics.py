@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from qosagent import __version__
 from qosagent.daemon.tick import Tick
 from qosagent.model.config import split_address
-from qosagent.model.wire import State
+from qosagent.model.wire import Json, State
 from qosagent.signals.statsd import Listener
 
 _GAUGES = {
@@ -42,9 +42,10 @@ _GPU_GAUGES = {
 
 
 class _Metrics(Collector):
-    def __init__(self, tick: Tick, statsd: Listener) -> None:
+    def __init__(self, tick: Tick, statsd: Listener, facts: Json) -> None:
         self._tick = tick
         self._statsd = statsd
+        self._facts = facts
 
     def collect(self) -> Iterator[Metric]:
         yield from self._workloads()
@@ -75,6 +76,8 @@ class _Metrics(Collector):
             ("gpu_driver_failed", "1 while a GPU driver cannot be read.", bool(tick.slicing.collector.survey.problem)),
         ):
             yield GaugeMetricFamily(f"qosagent_{name}", text, value)
+        if master := self._facts["master"]:
+            yield GaugeMetricFamily("qosagent_master_connected", "1 while the master answers.", master["connected"])
         build = GaugeMetricFamily("qosagent_build_info", "The agent's version.", labels=["version"])
         build.add_metric([__version__], 1)
         yield build
@@ -152,10 +155,10 @@ class _Metrics(Collector):
         yield violation
 
 
-def serve(address: str, tick: Tick, statsd: Listener) -> str:
+def serve(address: str, tick: Tick, statsd: Listener, facts: Json) -> str:
     """Starts serving in the background, and returns the address, which tells the port if 0 was asked for."""
     registry = CollectorRegistry(auto_describe=False)
-    registry.register(_Metrics(tick, statsd))
+    registry.register(_Metrics(tick, statsd, facts))
     ProcessCollector(registry=registry)
     host, port = split_address(address)
     server, _ = start_http_server(port, host, registry)

@@ -1,11 +1,13 @@
 """What the agent says of one workload: its state with the reason, and its figures."""
 
+import math
 from dataclasses import asdict, dataclass
 
 from controllers.blame import Resource, culprit
 from controllers.cpu.values import Grant, Why
 from controllers.gpu.values import Why as GpuWhy
 from controllers.net.values import Why as NetWhy
+from controllers.sizing import MARGIN, Amounts
 from qosagent.cgroups.binding import Absence, Binding
 from qosagent.gpu.report import Turns
 from qosagent.io.throttle import Ruling
@@ -43,6 +45,7 @@ class Findings:
     io_bytes_per_s: float
     turns: Turns
     failure: str | None  # of the CPU's control, or of a write to a cgroup
+    need: Amounts | None
 
     @property
     def waits_for(self) -> Resource | None:
@@ -105,6 +108,22 @@ def state_and_reason(found: Findings) -> tuple[State, str]:
     return state, "; ".join(filter(None, (reason, *cause, found.traffic.note, found.ruling.note, _stray(found.turns))))
 
 
+def _need(found: Findings) -> Json | None:
+    """No more than it may use and can use, so that a target out of reach does not book the whole node."""
+    need, workload, place = found.need, found.record.workload, found.place
+    if need is None:
+        return None
+    cores = min(need.cpu, workload.cpu.max or math.inf)
+    if isinstance(place, Binding):
+        in_use = found.recent.per_second(found.recent.used_s)  # the threads are counted only now and then
+        cores = min(cores, len(place.cpus), max(place.threads or math.inf, MARGIN * in_use))
+    return {
+        "cpu_cores": round(cores, 3),
+        "net_bits_per_second": round(min(need.net, workload.net.max or math.inf)),
+        "gpu_share": round(min(need.gpu, (workload.gpu and workload.gpu.max) or 1.0), 3),
+    }
+
+
 def figures(found: Findings) -> Json:
     measured, recent, record, traffic = found.measured, found.recent, found.record, found.traffic
     turns = found.turns
@@ -148,6 +167,7 @@ def figures(found: Findings) -> Json:
         "cgroup": binding and binding.path,
         "cpus": binding and sorted(binding.cpus),
         "observed": observed,
+        "need": _need(found),
         "granted": {
             "cpu_cores": found.grant and found.grant.cores,
             "net_bits_per_second": traffic.granted,

@@ -1,0 +1,126 @@
+"""Puts a node's report together, and says when there is something new to tell."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from itertools import islice
+
+from controllers.cpu.values import Why
+from qosagent.model.cluster import MAX_AMOUNT, MAX_REPORT_BYTES, Need, Phase, ProfileSample, Progress, Report
+from qosagent.model.wire import Json, State
+from qosagent.state.store import MASTER, Record
+from qosagent.uplink import room
+from qosagent.uplink.node import Node, Watched
+from qosagent.uplink.risk import Risk
+from qosagent.uplink.sampler import CPU, Sampler
+
+PROGRESS_BYTES = MAX_REPORT_BYTES - (2 << 20)  # the rest of a report cannot fill what this leaves
+MAX_PROFILES, MAX_AT_RISK, MAX_SENTENCE, MAX_FIGURE = 1000, 5000, 2000, 1e15
+MATERIAL = 0.05  # of a need; a smaller change waits for the next heartbeat, as does one below these:
+_NEGLIGIBLE = {"cpu_cores": 0.005, "net_bits_per_second": 1e5, "gpu_share": 0.005}
+MATERIAL_LOAD = 0.1  # of the node's CPUs, in unmanaged use
+
+Gist = tuple[Record, State | None, Json | None]
+
+
+def _need(status: Json) -> Need | None:
+    if not (need := status.get("need")):
+        return None
+    return Need(cpu=need["cpu_cores"], net=min(need["net_bits_per_second"], MAX_AMOUNT), gpu=need["gpu_share"])
+
+
+def _has_moved(old: Json | None, new: Json | None) -> bool:
+    if not (old and new):
+        return old != new
+    return any(abs(new[key] - old[key]) > max(MATERIAL * old[key], least) for key, least in _NEGLIGIBLE.items())
+
+
+def _with_sla(progress: Progress, watched: Watched | None) -> Progress:
+    status = watched.status if watched and watched.record.origin == MASTER else None
+    if not status or progress.phase not in (Phase.STARTING, Phase.RUNNING):
+        return progress
+    figures = {key: value for key, value in status["observed"].items() if not isinstance(value, dict)}
+    observed = {key: value and round(min(max(value, 0), MAX_FIGURE), 6) for key, value in figures.items()}
+    reason = status["reason"].encode(errors="replace").decode()[:MAX_SENTENCE]
+    return progress.model_copy(
+        update={"sla": status["state"], "reason": reason, "observed": observed, "need": _need(status)}
+    )
+
+
+def _profile(watched: Watched) -> ProfileSample | None:
+    """The master learns the needs of its own workloads from their progress."""
+    record, status = watched.record, watched.status
+    workload = record.workload
+    need = _need(status) if record.origin != MASTER and status.get("decision") is not Why.IMPOSSIBLE else None
+    if not (workload.profile and (need or record.model)):
+        return None
+    model = asdict(record.model) if record.model else None
+    rate = workload.sla.rate and min(workload.sla.rate, MAX_FIGURE)
+    return ProfileSample(profile=workload.profile, tenant=workload.tenant, rate=rate, need=need, model=model)
+
+
+def _plain(section: Progress | Report) -> Json:
+    return section.model_dump(mode="json", exclude_defaults=True)
+
+
+class Reporter:
+    def __init__(self, node: Node) -> None:
+        self.is_behind = False  # some output did not fit in the last report
+        self._node = node
+        self._sampler = Sampler(node)
+        self._risk = Risk()
+        self._told: dict[str, Gist] = {}
+        self._told_of_node: object = None
+        self._told_stray = 0.0
+        self._first = 0  # of the assignments, so that each has its turn when not all fit
+
+    def _of_node(self) -> object:
+        cards = [(device["id"], bool(device["problem"])) for device in self._node.devices()]
+        links = [(link["capacity_bits_per_second"], bool(link["problem"])) for link in self._node.interfaces()]
+        return self._risk.names, self._node.config(), self._node.cpus(), cards, links
+
+    def _gists(self) -> Iterator[tuple[str, Gist]]:
+        for name, watched in self._node.workloads().items():
+            status = watched.status
+            yield name, (watched.record, status.get("state"), status.get("need"))
+
+    def look(self) -> bool:
+        """Takes a sample, and returns whether the master should hear of it before the next heartbeat."""
+        workloads = self._node.workloads()
+        self._sampler.sample()
+        self._risk.update({name: watched.status for name, watched in workloads.items()}, time.monotonic())
+        if self._of_node() != self._told_of_node or len(workloads) != len(self._told):
+            return True
+        for name, (record, state, need) in self._gists():
+            told = self._told.get(name)
+            if told is None or record is not told[0] or state is not told[1] or _has_moved(told[2], need):
+                return True
+        return abs(self._sampler.load(CPU).stray - self._told_stray) > MATERIAL_LOAD * len(self._node.cpus())
+
+    def report(self, progress: Sequence[Progress]) -> tuple[Json, list[Progress]]:
+        """The body, and those of `progress` that are in it."""
+        node = self._node
+        self._told, self._told_of_node = dict(self._gists()), self._of_node()
+        self._told_stray = self._sampler.load(CPU).stray
+        master, workloads = node.config().master, node.workloads()
+        used, unmanaged = room.uses(node, self._sampler)
+        profiles = (_profile(watched) for watched in workloads.values() if watched.record.workload.profile)
+        report = Report(
+            capacity=room.capacity(node),
+            labels=master.labels if master else {},
+            allow_launch=bool(master and master.allow_launch),
+            used=used,
+            unmanaged=unmanaged,
+            at_risk=tuple(sorted(self._risk.names)[:MAX_AT_RISK]),
+            profiles=tuple(islice(filter(None, profiles), MAX_PROFILES)),
+        )
+        first = self._first % max(1, len(progress))
+        queue, items, size = [*progress[first:], *progress[:first]], [], 0
+        for one in queue:
+            item = _plain(_with_sla(one, workloads.get(one.name)))
+            if (size := size + len(json.dumps(item))) > PROGRESS_BYTES:
+                break
+            items.append(item)
+        self._first, self.is_behind = first + len(items), any(one.log for one in queue[len(items) :])
+        return _plain(report) | {"workloads": items}, queue[: len(items)]
