@@ -14,8 +14,8 @@ import click
 from qosagent import __version__, cli
 from qosagent.ctl import flags, render
 from qosagent.ctl.client import Client
+from qosagent.ctl.options import as_seconds, file_option, json_option, master_options, unset_option
 from qosagent.model.errors import BadInput, Refused
-from qosagent.model.quantities import parse_seconds
 from qosagent.model.wire import DEFAULT_RUNTIME_DIR, FAILING, SOCKET_NAME, Json, State
 
 _SOCKET_HELP = f"The agent's socket. [default: $QOS_SOCKET, or {DEFAULT_RUNTIME_DIR}/{SOCKET_NAME}]"
@@ -33,16 +33,6 @@ def _names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     return []
 
 
-def _seconds(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    try:
-        seconds = None if text is None else parse_seconds(text)
-    except ValueError as error:
-        raise BadInput(f"{option.opts[0]}: {error}") from None
-    if seconds == 0:
-        raise BadInput(f"{option.opts[0]}: it cannot be zero. Write a longer time.")
-    return seconds
-
-
 def with_agent(command: Callable[..., None]) -> Callable[..., None]:
     """Takes --socket after the command as well as before it, and passes a client."""
 
@@ -54,22 +44,42 @@ def with_agent(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 name_argument = click.argument("name", shell_complete=_names)
 optional_name = click.argument("name", required=False, shell_complete=_names)
 
 
-@click.group(context_settings=cli.SETTINGS)
+class _Commands(click.Group):
+    """Loads the commands for the master, and with them HTTP and TLS, only when one might be meant."""
+
+    def _load(self) -> None:
+        from qosagent.ctl.cluster import COMMANDS
+
+        for command in COMMANDS:
+            self.add_command(command)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in self.commands:
+            self._load()
+        return super().get_command(context, name)
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        self._load()
+        return super().list_commands(context)
+
+
+@click.group(cls=_Commands, context_settings=cli.SETTINGS)
 @click.version_option(__version__)
 @click.option("--socket", metavar="PATH", help=_SOCKET_HELP)
-def qosctl(socket: str | None) -> None:
-    """Sets and shows the SLAs that the agent on this host keeps.
+@master_options
+def qosctl(**_: str | None) -> None:
+    """Sets and shows the SLAs that the agent on this host keeps, and the work that a master places.
 
     \b
     Examples:
       qosctl set-sla cache --unit redis-server.service --p99 2ms --probe redis://127.0.0.1
       qosctl set-sla backup --unit backup.service --best-effort
       qosctl status
+      qosctl submit -f job.yaml && qosctl workloads
     """
 
 
@@ -83,7 +93,7 @@ def _ask_with_flags(client: Client, op: str, **arguments: object) -> Json:
 @qosctl.command("set-sla")
 @name_argument
 @flags.options(flags.ATTACH_FLAGS + flags.SLA_FLAGS)
-@click.option("--unset", metavar="FIELD", multiple=True, help="Remove a field, such as cpu.max or sla.")
+@unset_option
 @json_option
 @with_agent
 def set_sla(client: Client, name: str, unset: tuple[str, ...], as_json: bool, **values: Any) -> None:
@@ -142,9 +152,7 @@ def run(client: Client, name: str, command: tuple[str, ...], no_gpu_shim: bool, 
 
 
 @qosctl.command()
-@click.option(
-    "-f", "--file", "paths", type=click.Path(), multiple=True, required=True, help="YAML or JSON; - for stdin."
-)
+@file_option
 @click.option("--check", is_flag=True, help="Only validate. Needs no agent.")
 @json_option
 @with_agent
@@ -197,7 +205,9 @@ def status(client: Client, name: str | None, check: bool, as_json: bool) -> None
 
 
 @qosctl.command()
-@click.option("--interval", metavar="TIME", default="1s", show_default=True, callback=_seconds, help="Between screens.")
+@click.option(
+    "--interval", metavar="TIME", default="1s", show_default=True, callback=as_seconds, help="Between screens."
+)
 @click.option("--count", "-n", type=click.IntRange(1), help="Stop after so many. [default: 1, unless on a terminal]")
 @json_option
 @with_agent
@@ -239,7 +249,9 @@ def explain(client: Client, name: str, as_json: bool) -> None:
 
 @qosctl.command()
 @name_argument
-@click.option("--step", metavar="TIME", default="3s", show_default=True, callback=_seconds, help="At each allocation.")
+@click.option(
+    "--step", metavar="TIME", default="3s", show_default=True, callback=as_seconds, help="At each allocation."
+)
 @json_option
 @with_agent
 def calibrate(client: Client, name: str, step: float, as_json: bool) -> None:
@@ -278,7 +290,7 @@ def changes(client: Client, as_json: bool) -> None:
 
 @qosctl.command()
 @optional_name
-@click.option("--for", "seconds", metavar="TIME", callback=_seconds, help="Resume by itself after this long.")
+@click.option("--for", "seconds", metavar="TIME", callback=as_seconds, help="Resume by itself after this long.")
 @json_option
 @with_agent
 def pause(client: Client, name: str | None, seconds: float | None, as_json: bool) -> None:

@@ -116,6 +116,13 @@ def _host() -> Iterator[Json]:
         yield _finding("systemd", False, str(error), "Attach by --cgroup or --pid, or use qosctl run.")
 
 
+def _master(link: Json) -> Json:
+    if link["connected"] and not link["problem"]:
+        return _finding("master", True, f"connected to {link['url']}", "")
+    detail, _, remedy = (link["problem"] or f"{link['url']} has not answered yet").partition(". ")
+    return _finding("master", False, detail.rstrip("."), remedy or "See the agent's log.")
+
+
 def _agent(client: Client) -> Iterator[Json]:
     try:
         about = client.ask("about")
@@ -131,6 +138,8 @@ def _agent(client: Client) -> Iterator[Json]:
     yield _finding("statsd", os.path.exists(about["statsd"]), about["statsd"], "Restart the agent.", "fail")
     yield from _network(about.get("interfaces"))
     yield from _gpus(about)
+    if link := about.get("master"):
+        yield _master(link)
     if about.get("reload_error"):
         yield _finding("reload", False, about["reload_error"], "Mend that, and reload again.", "fail")
     if os.path.isdir(about["state_dir"]):

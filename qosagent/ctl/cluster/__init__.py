@@ -1,0 +1,5 @@
+"""The commands of qosctl that talk to the master."""
+
+from qosagent.ctl.cluster import access, history, nodes, workloads
+
+COMMANDS = (*workloads.COMMANDS, *history.COMMANDS, *nodes.COMMANDS, *access.COMMANDS)
