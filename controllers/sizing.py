@@ -65,7 +65,7 @@ def _sum(*spans: Span) -> Span:
 
 def _for_queueing(used: float, burst: float) -> float:
     """Kingman's bound, for random arrivals of equal cost: c(c - used) = used × cost × urgency ÷ 2."""
-    return max(used * MARGIN, used / 2 + math.sqrt(used * used / 4 + used * burst / 2))
+    return used / 2 + math.sqrt(used * used / 4 + used * burst / 2)
 
 
 def _measured(target: Target, span: Span) -> Amounts:
@@ -76,14 +76,14 @@ def _measured(target: Target, span: Span) -> Amounts:
         used, cost = spent / span.seconds, spent / span.work if span.work else 0.0
         burst = server if stalls else min(cost * target.urgency, server)
         waits = target.urgency or target.stall
-        needs.append(max(cost * target.rate * MARGIN, _for_queueing(used, burst) if waits else 0.0))
+        needs.append(max(cost * target.rate * MARGIN, _for_queueing(used * MARGIN, burst) if waits else 0.0))
     return Amounts(*needs)
 
 
 def _held(need: float, measured: float, seconds: float, horizon_s: float) -> float:
     if measured >= need:
         return measured
-    return smooth(need, measured, seconds * min(1.0, measured / need / IDLE_BELOW), horizon_s)
+    return smooth(need, measured, seconds * min(1.0, measured / need / IDLE_BELOW) ** 2, horizon_s)
 
 
 def step(state: Sizing, target: Target, seconds: float, work: float, used: Amounts) -> Sizing:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from testbed.agent import Agent
 from testbed.master import Master
+from testbed.sandbox import MOUNTS, Group
 from testbed.waiting import until
 
 SYSTEM_PYTHON = "/usr/bin/python3"  # an environment in someone's home may be closed to the users that work runs as
@@ -37,6 +38,8 @@ class Cluster:
         (folder / "token").chmod(0o600)
         link = {"url": self.master.url, "token_file": str(folder / "token"), "allow_launch": True, **dict(master)}
         config = {"node": name, "cgroup_root": f"{self.sandbox.top.path}/{name}", "master": link} | config
+        supervisors = Group(self.sandbox, f"{config['cgroup_root']}/_supervisors", MOUNTS)
+        self.sandbox.cleanups.callback(supervisors.destroy)  # after the agent; or they would restart their work
         self.agents[name] = agent = Agent(self.sandbox, namespace=namespace, folder=folder, **config)
         agent.env |= self.master.env
         return agent

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 
 import psutil
 
@@ -26,8 +27,9 @@ def _links(node: Node) -> list[Json]:
 
 
 def _disk(node: Node) -> tuple[int, int]:
-    """All of it, and what is not free for an unprivileged user."""
-    usage = psutil.disk_usage(node.config().state_dir)
+    """Where launched work has its folders: all of it, and what is not free for an unprivileged user."""
+    folder = Path(f"{Path(node.config().state_dir)}-work")
+    usage = psutil.disk_usage(str(folder if folder.exists() else folder.parent))
     return usage.total, usage.total - usage.free
 
 

@@ -87,7 +87,7 @@ def test_the_start_up_of_a_second_run_is_no_cost_either(is_told):
 def test_a_quiet_spell_leaves_a_service_its_need():
     busy = requests(Sizing(), P99_50_MS, 200, 0.002, 60)
     assert silent(busy, P99_50_MS, 0.001, 600).need == busy.need
-    assert requests(busy, P99_50_MS, 0.2, 0.002, 600).need.cpu > 0.85 * busy.need.cpu
+    assert requests(busy, P99_50_MS, 0.2, 0.002, 3600).need.cpu > 0.85 * busy.need.cpu
 
 
 @pytest.mark.parametrize(("rate", "cost_s", "target_s"), [(50, 0.002, 0.1), (200, 0.002, 0.03), (2000, 0.0002, 0.005)])
@@ -95,14 +95,15 @@ def test_a_queue_that_is_served_at_its_need_meets_its_latency(rate, cost_s, targ
     cores = requests(Sizing(), Target(urgency=urgency(0.99, target_s)), rate, cost_s, 20).need.cpu
     chance, backlog_s, latencies = random.Random(2), 0.0, []
     for _ in range(30_000):
-        backlog_s = max(0.0, backlog_s - chance.expovariate(rate)) + cost_s / cores
-        latencies.append(backlog_s)
-    assert 0.35 * target_s < sorted(latencies)[-300] < 1.1 * target_s
+        backlog_s = max(0.0, backlog_s - chance.expovariate(rate))
+        latencies.append(backlog_s + cost_s)  # once its turn has come, it runs at a core's full speed
+        backlog_s += cost_s / cores
+    assert 0.25 * target_s < sorted(latencies)[-300] < 1.05 * target_s
 
 
 def test_a_stall_target_is_sized_from_its_use_alone():
     target = Target(stall=True)
-    assert 0.3 < silent(silent(Sizing(), target, 1.0, 0.8), target, 0.3, 4).need.cpu < 0.6
+    assert 0.3 < silent(silent(Sizing(), target, 1.0, 0.8), target, 0.3, 4).need.cpu < 0.65
 
 
 @given(
