@@ -1,4 +1,4 @@
-"""One host's life with the agent, from install to uninstall. Runs in the guest, in this order."""
+"""One host's life with the agent and then the master, from install to uninstall. Runs in the guest, in this order."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from qosagent.master_client import MasterClient
 from testbed.sandbox import ROOT
 from testbed.waiting import until
 
@@ -35,7 +36,7 @@ originals = {}
 
 def sh(command, code=0):
     done = subprocess.run(command, shell=True, capture_output=True, text=True)
-    journal = "" if done.returncode == code else subprocess.getoutput("journalctl -u qosagent -n 40 -o cat")
+    journal = "" if done.returncode == code else subprocess.getoutput("journalctl -u 'qos*' -n 40 -o cat")
     assert done.returncode == code, f"{command}\n{done.stdout}{done.stderr}{journal}"
     return done.stdout + done.stderr
 
@@ -46,11 +47,11 @@ def unloaded():
     sh("systemctl stop api batch")
 
 
-def install(source=""):
-    """Without a C compiler, which is too slow here, and on one CPU, since emulated ones are slow to wake each other."""
+def install(flags=""):
+    """On one CPU, since emulated ones are slow to wake each other."""
     sh("systemctl stop api batch")  # which would take half of the emulator
-    offline = "PIP_NO_INDEX=1 PIP_FIND_LINKS=/root/wheels PIP_COMPILE=0"
-    sh(f"env -u PYTHONDONTWRITEBYTECODE {offline} CC=false taskset -c 0 scripts/install {source}")
+    offline = "PIP_NO_INDEX=1 PIP_NO_DEPS=1 PIP_COMPILE=0"
+    sh(f"{offline} taskset -c 0 scripts/install {flags} /root/wheels/qosagent-*.whl")
     sh("systemctl start api batch")
 
 
@@ -90,6 +91,10 @@ def status(name):
     return json.loads(sh(f"qosctl status {name} --json"))["workloads"][0]
 
 
+def exposure(unit):
+    return float(sh(f"systemd-analyze security {unit}").splitlines()[-1].split(": ")[1].split()[0])
+
+
 def agent_pid():
     return int(sh("systemctl show --value -p MainPID qosagent"))
 
@@ -108,10 +113,10 @@ def test_it_installs_and_starts():
     Path("/etc/qosagent/agent.yaml").write_text(CONFIG)
     sh(UPLINK)
     originals.update(values())
-    install("/root/wheels/qosagent-*.whl")
+    install()
     assert sh("systemctl is-active qosagent; systemctl is-enabled qosagent").split() == ["active", "enabled"]
     assert "warn" not in sh("qosctl doctor")
-    assert float(sh("systemd-analyze security qosagent").splitlines()[-1].split(": ")[1].split()[0]) < 4
+    assert exposure("qosagent") < 4
 
 
 def test_an_sla_on_a_unit_holds():
@@ -239,22 +244,38 @@ def test_a_log_in_a_home_folder_is_read_from_inside_the_sandbox(unloaded):
     until(lambda: sh("echo done >> /home/job.log") or status("plain")["observed"]["rate"])
 
 
-def test_a_reload_reports_a_bad_file_and_an_upgrade_keeps_the_slas():
+def test_a_reload_reports_a_bad_file_and_an_upgrade_that_adds_the_master_keeps_the_slas():
     Path("/etc/qosagent/workloads.d/bad.yaml").write_text("name: bad\ncpu: {max: lots}\n")
     pid = agent_pid()
     sh("systemctl reload qosagent", code=1)
     assert agent_pid() == pid
     Path("/etc/qosagent/workloads.d/bad.yaml").unlink()
-    install()
+    sh("mkdir /etc/qosmaster && umask 077 && echo a key > /etc/qosmaster/tls.key")
+    install("--master")
     assert agent_pid() != pid
     assert len(list(Path("/opt/qosagent").glob("env-*"))) == 1
     await_the_sla()
 
 
+def test_the_master_runs_unprivileged_is_lent_its_key_and_admits_a_workload():
+    assert sh("systemctl is-active qosmaster; systemctl is-enabled qosmaster").split() == ["active", "enabled"]
+    assert exposure("qosmaster") < 2
+    process = Path("/proc", sh("systemctl show --value -p MainPID qosmaster").strip())
+    uid = int(re.search(r"Uid:\s+(\d+)", (process / "status").read_text())[1])
+    key = "/run/credentials/qosmaster.service/tls.key"
+    assert uid and sh(f"nsenter --mount --target {process.name} --setuid {uid} cat {key}") == "a key\n"
+
+    master = MasterClient("http://127.0.0.1:9467", "/var/lib/qosmaster/admin-token")
+    master.call("GET", "/healthz")
+    master.call("PUT", "/v1/nodes/n1", {"capacity": {"cpu": 2, "memory": "1Gi"}})
+    assert master.call("POST", "/v1/workloads", {"name": "room", "cpu": {"min": 1}})["node"] == "n1"
+    assert sh("qosctl delete room") == "room deleted\n"  # with the default URL and token file
+
+
 def test_after_a_stop_every_value_is_the_original():
     sh("systemctl stop qosagent")
     assert values() == originals
-    assert "Traceback" not in sh("journalctl -u qosagent -o cat")
+    assert "Traceback" not in sh("journalctl -u 'qos*' -o cat")
 
 
 def test_it_uninstalls_while_running_and_leaves_nothing():
@@ -263,5 +284,6 @@ def test_it_uninstalls_while_running_and_leaves_nothing():
     sh("scripts/install --uninstall")
     assert values() == originals
     assert "api" in Path("/var/lib/qosagent/workloads.json").read_text()
+    assert Path("/var/lib/qosmaster/admin-token").exists()
     sh("scripts/install --purge")
-    assert sh("find /etc/systemd /usr/local/bin /opt /run /etc /var/lib -maxdepth 3 -name '*qos[ac]*'") == ""
+    assert sh("find /etc/systemd /usr/local/bin /opt /run /etc /var/lib -maxdepth 3 -name '*qos[acm]*'") == ""

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,7 @@ def under_systemd(job):
     shutil.copytree(cuda.built(), job / "cuda")
     return [
         f"cp /job/seeds/* {wheels.SEEDS}",
+        f"mount --mkdir --bind {shlex.quote(sysconfig.get_path('purelib'))} {wheels.LIBRARIES}",
         "cp -r /job/wheels /root",  # /job has no cache for pip's many small reads
         pytest_command("--exitfirst", "--noconftest", "tests/guest/inside_systemd.py"),
     ]

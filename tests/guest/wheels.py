@@ -10,19 +10,17 @@ import zipfile
 from pathlib import Path
 
 SEEDS = Path("/usr/share/python-wheels")  # what Debian's `python -m venv` installs
-RUN_BY_PATH = ("__pip-runner__.py", "_in_process.py")
+LIBRARIES = "/srv/libraries"  # the host's, mounted where a service that sees no home folder can read them
 
 
 def build(source, folder):
-    """The product, all that it depends on, and what pip builds it with."""
-    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--use-pep517", "--wheel-dir", folder]
-    subprocess.run([*pip, source, "setuptools"], check=True)
-    for wheel in list(folder.glob("*.whl")):
-        # Only `qosctl calibrate` imports these two, and the guest does not run it.
-        if wheel.name.startswith(("numpy-", "scipy-")):
-            _repack(wheel, _hollow)
-        elif not wheel.name.startswith("qosagent-"):
-            _repack(wheel, _with_byte_code)
+    """The product alone. It finds what it depends on in LIBRARIES, since pip would take minutes to unpack that."""
+    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-build-isolation", "--wheel-dir", folder]
+    subprocess.run([*pip, source], check=True)
+    [wheel] = folder.glob("*.whl")
+    _repack(wheel, _with_byte_code)
+    with zipfile.ZipFile(wheel, "a") as archive:
+        archive.writestr("libraries.pth", f"{LIBRARIES}\n")
 
 
 def seed(folder):
@@ -53,8 +51,7 @@ def _with_byte_code(name, content):
 
 
 def _as_byte_code(name, content):
-    is_imported = name.endswith(".py") and not name.endswith(RUN_BY_PATH)
-    return {f"{name}c": _compile(name, content)} if is_imported else {name: content}
+    return {f"{name}c": _compile(name, content)} if name.endswith(".py") else {name: content}
 
 
 def _compile(name, source):

@@ -65,6 +65,10 @@ def test_a_copy_installed_from_a_git_url_has_its_shim_and_keeps_an_sla(box, tmp_
     agent.ctl("set-sla", "api", "--probe", f"http://{agent.ask('about')['metrics']}/metrics")
     agent.await_state("api", "met", "is within")  # through the helper process
 
+    serve = [tmp_path / "env/bin/qosmaster", "serve", "--listen", "127.0.0.1:0"]
+    master = box.start(serve, env=os.environ | {"STATE_DIRECTORY": str(tmp_path)}, stderr=subprocess.PIPE)
+    assert any(b"is ready on" in line for line in master.stderr)  # so it has its libraries and its migrations
+
 
 def test_a_wheel_from_the_sdist_suits_any_python_and_glibc_2_28(tmp_path):
     code = f"from setuptools import build_meta; build_meta.build_sdist({str(tmp_path)!r})"
