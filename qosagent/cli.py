@@ -1,6 +1,8 @@
-"""What the programs' command lines share: exit codes, and errors without tracebacks."""
+"""What the programs share: exit codes, errors without tracebacks, and a word to systemd."""
 
+import contextlib
 import os
+import socket
 import sys
 from typing import NoReturn
 
@@ -23,3 +25,10 @@ def run(program: click.Command, name: str) -> NoReturn:
         click.echo(f"error: {where}{error.strerror or error}. See qosctl doctor.", err=True)
         sys.exit(1)
     sys.exit(0)
+
+
+def notify(message: str) -> None:
+    """sd_notify(3)."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, contextlib.suppress(OSError):
+            sender.sendto(message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)

@@ -13,11 +13,11 @@ from qosagent.model.fields import BitsPerS, Bytes, Cores, Name, Section, Text, W
 from qosagent.model.wire import State
 
 DEFAULT_LISTEN = "127.0.0.1:9467"
-MAX_BODY_BYTES = 1 << 20  # of a request; a node's report may be MAX_REPORT_BYTES
+MAX_BODY_BYTES = 128 << 10  # of a request; a node's report may be MAX_REPORT_BYTES
 MAX_REPORT_BYTES = 8 << 20
 MAX_CARDS = 64
 MAX_LOG_CHUNK_BYTES = 64 << 10
-MAX_AMOUNT = 1 << 56  # so that sums of amounts fit in 64 bits
+MAX_AMOUNT = 1 << 52  # the master counts in doubles, which are exact up to twice this
 NOTICE_S = 10.0  # from SIGTERM to SIGKILL, for work that is deleted, moved or preempted
 
 Bounded = between(0, MAX_AMOUNT, int)

@@ -4,7 +4,15 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    WithJsonSchema,
+    model_validator,
+)
 
 from qosagent.model import quantities as q
 
@@ -72,20 +80,32 @@ def between(least: float, most: float, show: Callable[[float], object] = q.forma
     return AfterValidator(check)
 
 
+def _like(*examples: str | float) -> WithJsonSchema:
+    """A quantity, in the master's OpenAPI document."""
+    kinds = ["string"] if all(isinstance(example, str) for example in examples) else ["string", "number"]
+    return WithJsonSchema({"type": kinds, "examples": list(examples)})
+
+
 Positive = AfterValidator(_positive)
 AnyCase = BeforeValidator(lambda word: word.strip().lower().replace("_", "-") if isinstance(word, str) else word)
 _Stripped = BeforeValidator(lambda text: text.strip() if isinstance(text, str) else text)
 
-Name = Annotated[str, _Stripped, AfterValidator(_name)]
+Name = Annotated[
+    str, _Stripped, AfterValidator(_name), WithJsonSchema({"type": "string", "pattern": f"^{NAME_PATTERN}$"})
+]
 Text = Annotated[str, _Stripped, AfterValidator(_text)]
 Verbatim = Annotated[str, AfterValidator(_text)]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
-Cores = Annotated[float, BeforeValidator(q.parse_cores), PlainSerializer(q.format_number, Any)]
-Seconds = Annotated[float, BeforeValidator(q.parse_seconds), PlainSerializer(q.format_seconds), Positive]
-BitsPerS = Annotated[int, BeforeValidator(q.parse_bits_per_s), PlainSerializer(q.format_bits_per_s)]
-BytesPerS = Annotated[int, BeforeValidator(q.parse_bytes_per_s), PlainSerializer(q.format_bytes_per_s)]
-Bytes = Annotated[int, BeforeValidator(q.parse_bytes), PlainSerializer(q.format_bytes)]
-Share = Annotated[float, BeforeValidator(q.parse_share), PlainSerializer(q.format_share)]
-Rate = Annotated[float, BeforeValidator(q.parse_rate), PlainSerializer(q.format_number, Any), Positive]
+Cores = Annotated[float, BeforeValidator(q.parse_cores), PlainSerializer(q.format_number, Any), _like(0.5, "500m")]
+Seconds = Annotated[float, BeforeValidator(q.parse_seconds), PlainSerializer(q.format_seconds), Positive, _like("20ms")]
+BitsPerS = Annotated[int, BeforeValidator(q.parse_bits_per_s), PlainSerializer(q.format_bits_per_s), _like("100mbit")]
+BytesPerS = Annotated[
+    int, BeforeValidator(q.parse_bytes_per_s), PlainSerializer(q.format_bytes_per_s), _like("100MB/s")
+]
+Bytes = Annotated[int, BeforeValidator(q.parse_bytes), PlainSerializer(q.format_bytes), _like("4Gi", 4096)]
+Share = Annotated[float, BeforeValidator(q.parse_share), PlainSerializer(q.format_share), _like("30%", 0.3)]
+Rate = Annotated[
+    float, BeforeValidator(q.parse_rate), PlainSerializer(q.format_number, Any), Positive, _like(30, "30fps")
+]
 Weight = Annotated[float, BeforeValidator(q.parse_number), PlainSerializer(q.format_number, Any), between(0.01, 10_000)]
 CpuList = Annotated[frozenset[int], BeforeValidator(q.parse_cpu_list), PlainSerializer(q.format_cpu_list)]

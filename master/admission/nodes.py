@@ -1,0 +1,131 @@
+"""Nodes joining, reporting, being taken out of service, and going missing."""
+
+from master.admission import offers, placing, profiles, progress, views
+from master.admission.books import Books
+from master.admission.ledger import Node
+from master.problem import Problem
+from master.store import schema
+from master.store.rows import BOOKED, Row, State, dump
+from qosagent.model.cluster import Report
+from qosagent.model.wire import Json
+
+MAX_NODES = 200_000
+
+
+def _known(books: Books, name: str) -> Node:
+    if name not in books.ledger.nodes:
+        raise Problem("not-found", f"there is no node {name[:80]}. See qosctl nodes for the names.")
+    return books.ledger.nodes[name]
+
+
+def _save(books: Books, name: str) -> None:
+    node, cluster = books.ledger.nodes[name], books.ledger.cluster
+    flags = {"cordoned": bool(cluster.cordoned[cluster.index[name]]), "draining": node.draining, "lost": node.lost}
+    books.touched.nodes.add(name)
+    books.put(schema.nodes, name, {"name": name, "offer": node.offer} | flags)
+    books.ledger.stirred = True
+
+
+def _booked(books: Books, name: str) -> list[Row]:
+    return books.on([name], schema.workloads.c.state.in_(BOOKED))
+
+
+def _review(books: Books, name: str) -> None:
+    """Decides again which of its workloads should be elsewhere."""
+    node, cluster = books.ledger.nodes[name], books.ledger.cluster
+    cards = len(cluster.shapes[cluster.index[name]].cards)
+    for row in _booked(books, name):
+        if node.lost != (row.state == State.LOST):
+            message = f"nothing is heard from {name}" if node.lost else f"{name} is back"
+            books.change(row, state=State.LOST if node.lost else State.PLACED, sla=None, message=message)
+            books.event(row.state, message, row)
+        if node.lost or node.draining or any(card >= cards for card in row.booking.cards):
+            placing.move_off(books, row)
+        else:
+            books.change(row, rank=None, held=None, reasons=None)
+
+
+def hear(books: Books, name: str, report: Report) -> Json:
+    ledger, cluster, shape = books.ledger, books.ledger.cluster, offers.shape_of(report)
+    if (node := ledger.nodes.get(name)) is None:
+        if len(ledger.nodes) >= MAX_NODES:
+            raise Problem("invalid", f"a master takes {MAX_NODES} nodes. Remove some with qosctl forget.")
+        books.touched.nodes.add(name)
+        offer, shape = offers.read_offer(offers.offer_of(report))
+        cluster.put(name, shape)
+        node = ledger.nodes[name] = Node(offer)
+        _save(books, name)
+        books.event("joined", f"{name} has joined", node=name)
+    elif node.lost or shape != cluster.shapes[cluster.index[name]]:
+        if node.lost:  # those that were cut off with it get the time to return too, before their work is moved
+            ledger.moves_paused_until = books.now + ledger.ready_s / 3
+        books.event(
+            *(("back", f"{name} is back") if node.lost else ("resized", f"{name} offers something else")), node=name
+        )
+        node.offer, node.lost = offers.offer_of(report), False
+        _save(books, name)
+        books.flush()
+        ledger.load_nodes(books.connection, {name})
+        _review(books, name)
+        node = ledger.nodes[name]
+
+    is_news = books.now - node.heard_at >= ledger.ready_s or report.at_risk != node.at_risk
+    used, unmanaged = offers.load_of(report.used), offers.load_of(report.unmanaged)
+    ledger.hear(name, books.now, used, unmanaged, report.at_risk)
+    details = {}
+    for item in report.workloads:
+        row = books.get(item.name)
+        if row and (row.node, row.generation) == (name, item.generation) and row.is_booked:
+            progress.apply(books, row, item)
+            details[item.name] = item.generation, item.reason, item.observed, item.need and item.need.model_dump()
+    for sample in report.profiles:
+        profiles.learn(books, sample)
+
+    load = dump([tuple(used), tuple(unmanaged), report.at_risk])
+    ledger.unsaved_reports[name] = {"node": name, "heard_at": books.now, "load": load, "workloads": dump(details)}
+    if is_news or name in books.touched.nodes:  # otherwise within a second, with the other nodes' reports
+        books.save_report(name)
+    ledger.stirred |= is_news
+    return views.node(ledger, name, books.now)
+
+
+def show(books: Books, name: str) -> Json:
+    _known(books, name)
+    return views.node(books.ledger, name, books.now)
+
+
+def lose(books: Books, name: str) -> None:
+    books.touched.nodes.add(name)
+    books.ledger.nodes[name].lost = True
+    _save(books, name)
+    books.event("lost", f"nothing was heard from {name} for {books.ledger.lost_after_s:g} s", node=name)
+    _review(books, name)
+
+
+def set_service(books: Books, name: str, action: str, by: str) -> Json:
+    node, cluster = _known(books, name), books.ledger.cluster
+    books.touched.nodes.add(name)
+    cluster.cordoned[cluster.index[name]], node.draining = action != "uncordon", action == "drain"
+    _save(books, name)
+    books.event(f"{action}ed", f"{name} was {action}ed by {by}", node=name)
+    _review(books, name)
+    return views.node(books.ledger, name, books.now)
+
+
+def forget(books: Books, name: str, by: str) -> None:
+    ledger, node, rows = books.ledger, _known(books, name), _booked(books, name)
+    if rows and books.now - node.heard_at < ledger.ready_s:
+        raise Problem("in-use", f"{name} is running, and has workloads, such as {rows[0].name}. Drain it first.")
+    for row in rows:
+        if "attach" in row.document:
+            placing.finish(books, row, State.FAILED, f"{name} was removed")
+        else:
+            placing.requeue(books, row, "queued", f"{name} was removed")
+    if node.holder and (holder := books.get(node.holder)):
+        books.change(holder, held=None, reasons=None)
+    books.touched.nodes.add(name)
+    books.execute(schema.nodes.delete().where(schema.nodes.c.name == name))
+    books.execute(schema.reports.delete().where(schema.reports.c.node == name))
+    ledger.unsaved_reports.pop(name, None)
+    ledger.load_nodes(books.connection, {name})
+    books.event("forgotten", f"{name} was removed by {by}", node=name)

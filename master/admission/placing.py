@@ -1,0 +1,113 @@
+"""Finds a workload a place, by preemption if it must, and books it."""
+
+from collections import defaultdict
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from master.admission import tenancy
+from master.admission.books import Books, charges
+from master.placement import victims
+from master.placement.reasons import reasons
+from master.placement.values import Demand, Reason, Spot
+from master.store import schema
+from master.store.rows import BOOKED, Row, State, dump
+
+AGING_S = 60.0  # of waiting is worth one point of priority
+SEARCHED_TOGETHER, SEARCHED_AT_MOST = 25, 200  # nodes, for victims
+
+
+class Plan(NamedTuple):
+    spot: Spot
+    victims: tuple[Row, ...] = ()
+
+
+def rank_of(row: Row) -> float:
+    """The lowest goes first. It never changes with time, yet whatever waits comes to outrank all that is new."""
+    return row.submitted_at - AGING_S * row.priority
+
+
+def find(books: Books, row: Row, demand: Demand) -> Plan | list[Reason]:
+    """Changes nothing."""
+    ledger = books.ledger
+    if not row.is_booked and (over := tenancy.over_quota(ledger, row.tenant, charges(row))):
+        return over
+    if spot := ledger.placer.place(ledger.cluster, demand, books.now):
+        return Plan(spot)
+    return _by_preemption(books, row, demand) or reasons(ledger.cluster, demand, books.now)
+
+
+def _by_preemption(books: Books, row: Row, demand: Demand) -> Plan | None:
+    cluster, columns = books.ledger.cluster, schema.workloads.c
+    nodes = victims.promising(cluster, demand, books.now)[:SEARCHED_AT_MOST]
+    best: tuple[tuple[int, int], int, list[Row]] | None = None
+    for start in range(0, len(nodes), SEARCHED_TOGETHER):
+        names = [cluster.names[node] for node in nodes[start : start + SEARCHED_TOGETHER]]
+        candidates = defaultdict(list)
+        found = books.on(names, columns.evictable, columns.priority < row.priority, columns.state.in_(BOOKED))
+        for other in sorted(found, key=lambda other: (other.priority, -other.generation, other.name)):
+            candidates[other.node].append(other)
+        for name in filter(candidates.__contains__, names):
+            node, others = cluster.index[name], candidates[name]
+            most = len(best[2]) if best else len(others)
+            if chosen := victims.fewest(cluster, demand, node, [other.booking for other in others], most):
+                cost = len(chosen), max(others[position].priority for position in chosen)
+                if best is None or cost < best[0]:
+                    best = cost, node, [others[position] for position in chosen]
+        if best and len(best[2]) == 1:
+            break
+    if best is None:
+        return None
+    _, node, gone = best
+    books.touched.nodes.add(cluster.names[node])
+    for other in gone:
+        cluster.book(node, other.booking, -1)
+    spot = books.ledger.placer.on(cluster, demand, node)
+    for other in gone:
+        cluster.book(node, other.booking)
+    return Plan(spot, tuple(gone))
+
+
+def placed(books: Books, row: Row, spot: Spot) -> dict[str, Any]:
+    """Its fields once it is there."""
+    return {
+        "state": State.PLACED,
+        "node": books.ledger.cluster.names[spot.node],
+        "cards": ",".join(map(str, spot.cards)) or None,
+        "generation": max(row.generation + 1, int(books.now * 1e6)),  # new even after a restore from a backup
+        "log_offset": 0,
+    } | dict.fromkeys(("rank", "held", "reasons", "sla", "exit_code"))
+
+
+def preempt(books: Books, row: Row, plan: Plan) -> None:
+    for victim in plan.victims:
+        by = row.name if row.tenant == victim.tenant else "another tenant's workload"
+        requeue(books, victim, "preempted", f"preempted on {victim.node} by {by}, of priority {row.priority}")
+
+
+def requeue(books: Books, row: Row, kind: str, message: str, **fields: Any) -> None:
+    """Frees its reservation. It keeps the place in the queue that its age gives it."""
+    books.event(kind, message, row)
+    books.change(row, state=State.QUEUED, node=None, cards=None, sla=None, rank=rank_of(row), message=message, **fields)
+    books.ledger.stirred = True
+
+
+def finish(books: Books, row: Row, state: State, message: str, **fields: Any) -> None:
+    books.event(state, message, row)
+    cleared = dict.fromkeys(("rank", "held", "reasons", "sla"))
+    books.change(row, state=state, finished_at=books.now, message=message, **cleared, **fields)
+    books.ledger.stirred = True
+
+
+def move_off(books: Books, row: Row) -> None:
+    """It keeps its reservation until it has another. What was attached to cannot be moved."""
+    if "attach" not in row.document:
+        books.change(row, rank=rank_of(row))
+        books.ledger.stirred = True
+
+
+def stored_reasons(found: list[Reason]) -> str:
+    return dump([asdict(reason) for reason in found])
+
+
+def sentence(found: list[Reason]) -> str:
+    return ". ".join(f"{r.message} ({r.nodes} node{'s' * (r.nodes > 1)})" if r.nodes else r.message for r in found)

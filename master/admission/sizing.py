@@ -1,0 +1,48 @@
+"""How much to reserve for a workload: its floors, or what its target is known to need if that is more."""
+
+import math
+from functools import lru_cache
+
+import orjson
+
+from master.admission import profiles
+from master.admission.books import Books
+from master.placement.values import WHOLE, Amounts
+from qosagent.model.cluster import MAX_AMOUNT, Need
+from qosagent.model.workload import Workload
+
+TRIAL_CORES = 0.5  # for a target that nothing is known about, until its node has measured it
+
+
+@lru_cache(maxsize=256)
+def parsed(spec: str) -> Workload:
+    return Workload.model_validate(orjson.loads(spec))
+
+
+def _thousandths(amount: float | None) -> int:
+    return max(round(amount * WHOLE), 1) if amount else 0
+
+
+def within(workload: Workload, need: Need | None) -> Amounts:
+    """The need, but no less than the document's minimums and no more than its maximums."""
+    cpu, net, gpu = workload.cpu.min or 0.0, workload.net.min or 0, workload.gpu
+    share = (gpu.min or 0.0) if gpu else 0.0
+    if need and workload.sla.has_target:
+        cpu = max(cpu, min(need.cpu, workload.cpu.max or math.inf))
+        net = max(net, min(need.net, workload.net.max or MAX_AMOUNT))
+        share = max(share, min(need.gpu, gpu.max or 1.0)) if gpu else 0.0
+    cards, card_memory = (gpu.count, gpu.memory or 0) if gpu else (0, 0)
+    return Amounts(
+        _thousandths(cpu), workload.memory or 0, workload.disk or 0, net, cards, _thousandths(share), card_memory
+    )
+
+
+def size(books: Books, workload: Workload) -> tuple[Amounts, str]:
+    """For one that has not been measured yet, with a note if that is not simply its floors."""
+    if workload.sla.has_target:
+        if workload.profile and (need := profiles.estimate(books, workload)):
+            return within(workload, need), f"it is sized from the profile {workload.profile}"
+        if (workload.run or workload.attach) and not workload.cpu.min:
+            note = "it counts as a guess until it has been measured; cpu.min or a known profile would size it"
+            return within(workload, Need(cpu=TRIAL_CORES)), note
+    return within(workload, None), ""

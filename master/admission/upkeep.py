@@ -1,0 +1,57 @@
+"""What is done with the passing of time, a bounded part on each tick."""
+
+from itertools import islice
+
+import numpy as np
+
+from master.admission import nodes, queue
+from master.admission.books import Books
+from master.store import schema
+
+FINISHED_KEPT_S = 86_400.0
+EVENTS_KEPT = 200_000
+CHANGES_KEPT = 10_000
+LOST_AT_ONCE = 20
+STALL_S = 5.0  # between two ticks
+
+
+class Upkeep:
+    def __init__(self) -> None:
+        self._ticked_at = self._steady_since = self._round_at = 0.0
+        self._cursor: queue.Cursor | None = None
+
+    def interrupt(self) -> None:
+        """Nodes could not report meanwhile, so their silence counts from now."""
+        self._ticked_at = 0.0
+
+    def __call__(self, books: Books) -> None:
+        now = books.now
+        if not 0 <= now - self._ticked_at < STALL_S:
+            self._steady_since = now
+        self._ticked_at = now
+        if now - self._steady_since >= books.ledger.lost_after_s:
+            _find_lost(books)
+        if is_new_round := not 0 <= now - self._round_at < 1:
+            self._round_at = now
+            for name in list(books.ledger.unsaved_reports):
+                books.save_report(name)
+            _prune(books)
+            books.ledger.stirred |= self._cursor is not None
+        if is_new_round or self._cursor:
+            self._cursor = queue.visit(books, self._cursor, thorough=True)
+
+
+def _find_lost(books: Books) -> None:
+    ledger, cluster = books.ledger, books.ledger.cluster
+    overdue = cluster.present & (cluster.ready_until - ledger.ready_s < books.now - ledger.lost_after_s)
+    names = (cluster.names[node] for node in np.flatnonzero(overdue).tolist())
+    for name in islice((name for name in names if not ledger.nodes[name].lost), LOST_AT_ONCE):
+        nodes.lose(books, name)
+
+
+def _prune(books: Books) -> None:
+    ledger, events, changes = books.ledger, schema.events, schema.changes
+    for row in books.select(schema.workloads.c.finished_at < books.now - FINISHED_KEPT_S, limit=500):
+        books.delete(row)
+    books.execute(events.delete().where(events.c.id <= ledger.last_event - EVENTS_KEPT))
+    books.execute(changes.delete().where(changes.c.version <= ledger.version - CHANGES_KEPT))

@@ -1,0 +1,107 @@
+"""Workloads, nodes and tenants, as the API gives them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+import sqlalchemy as sa
+
+from master.admission.ledger import Ledger, Tenant, rows_with
+from master.admission.tenancy import DEFAULT_MAX_PRIORITY
+from master.placement.values import WHOLE
+from master.store import schema
+from master.store.rows import Row
+from qosagent.model.wire import Json
+
+
+def workload(row: Row, detail: Any = None) -> Json:
+    _, reason, observed, need = detail if detail and detail[0] == row.generation else (0, "", {}, None)
+    return {
+        "name": row.name,
+        "state": row.state,
+        "node": row.node,
+        "gpus": list(map(int, row.cards.split(","))) if row.cards else [],
+        "tenant": row.tenant,
+        "priority": row.priority,
+        "message": row.message,
+        "reasons": orjson.loads(row.reasons) if row.reasons else [],
+        "generation": row.generation,
+        "exit_code": row.exit_code,
+        "restarts": row.restarts,
+        "reserved": {
+            "cpu": row.cpu / WHOLE,
+            "memory": row.memory,
+            "disk": row.disk,
+            "net": row.net,
+            "gpu": row.share / WHOLE,
+            "gpu_memory": row.card_memory,
+        },
+        "need": need,
+        "sla": {"state": row.sla, "reason": reason, "observed": observed} if row.sla else None,
+        "submitted_at": row.submitted_at,
+        "finished_at": row.finished_at,
+        "spec": orjson.Fragment(row.spec),
+    }
+
+
+def workloads(connection: sa.Connection, rows: Sequence[Row]) -> list[Json]:
+    """With the figures that their nodes last reported."""
+    reports = schema.reports.c
+    nodes = {row.node for row in rows if row.node and (row.sla or row.need_cpu is not None)}
+    found = rows_with(connection, sa.select(reports.node, reports.workloads), reports.node, nodes)
+    wanted = {(row.node, row.name) for row in rows}
+    details = {n: d for node, text in found for n, d in orjson.loads(text).items() if (node, n) in wanted}
+    return [workload(row, details.get(row.name)) for row in rows]
+
+
+def assignment(row: Row) -> Json:
+    return {
+        "name": row.name,
+        "generation": row.generation,
+        "spec": orjson.Fragment(row.spec),
+        "gpus": row.booking.cards,
+        "floors": {"cpu": row.cpu / WHOLE, "net": row.net, "gpu": row.share / WHOLE},
+        "confined": row.confined,
+    }
+
+
+def _whole(amount: float) -> int | None:
+    return None if amount == math.inf else int(amount) if amount > 0 else 0
+
+
+def _amounts(vector: list[float], cards: list[list[float]]) -> Json:
+    cpu, memory, disk, net, count, _ = map(_whole, vector)
+    gpus = [{"share": max(share, 0) / WHOLE, "memory": _whole(size)} for share, size in cards]
+    return {"cpu": (cpu or 0) / WHOLE, "memory": memory, "disk": disk, "net": net, "workloads": count, "gpus": gpus}
+
+
+def node(ledger: Ledger, name: str, now: float) -> Json:
+    known, cluster = ledger.nodes[name], ledger.cluster
+    column = cluster.index[name]
+    cards = len(cluster.shapes[column].cards)
+    item: Json = orjson.loads(known.offer) | {
+        "name": name,
+        "state": known.state(now, ledger.ready_s),
+        "cordoned": bool(cluster.cordoned[column]),
+        "draining": known.draining,
+        "at_risk": known.at_risk,
+        "heard_at": known.heard_at,
+        "heartbeat_seconds": ledger.ready_s / 3,
+    }
+    for kind in ("reserved", "free", "used", "unmanaged"):
+        on_cards = getattr(cluster, f"card_{kind}")[:, :cards, column].T.tolist() if cards else []
+        item[kind] = _amounts(getattr(cluster, kind)[:, column].tolist(), on_cards)
+    return item
+
+
+def tenant(ledger: Ledger, name: str) -> Json:
+    known = ledger.tenants.get(name) or Tenant()
+    reserved: Json = {resource: known.tally[resource] for resource in ("memory", "disk", "net", "workloads")}
+    return {
+        "name": name,
+        "quota": known.limits.get("quota", {}),
+        "max_priority": known.limits.get("max_priority", DEFAULT_MAX_PRIORITY),
+        "reserved": {"cpu": known.tally["cpu"] / WHOLE, "gpu": known.tally["gpu"] / WHOLE}
+        | {resource: amount if amount < 1 << 63 else float(amount) for resource, amount in reserved.items()},
+    }

@@ -1,0 +1,111 @@
+"""The application: its routes, its errors and its OpenAPI document."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from pydantic.json_schema import models_json_schema
+from starlette.exceptions import HTTPException
+from starlette.routing import Match
+
+from master.admission.accounts import READ_ONLY, NewToken
+from master.admission.tenancy import Limits
+from master.api import accounts, bodies, nodes, shapes, workloads
+from master.api.context import Context, allow
+from master.problem import Problem, unavailable
+from qosagent import __version__
+from qosagent.model.cluster import Report
+from qosagent.model.errors import BadInput
+from qosagent.model.wire import Json
+from qosagent.model.workload import Workload
+
+_FRONT_PAGE = """<!doctype html><meta charset="utf-8"><title>qosmaster</title>
+<p>This is a qosagent master. Use <code>qosctl</code>, or the API that
+<a href="openapi.json">openapi.json</a> describes."""
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+
+
+def _problem_for(request: Request, error: Exception) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, BadInput):
+        return Problem("invalid", str(error))
+    if isinstance(error, RequestValidationError):
+        return Problem("invalid", "\n".join(f"{wrong['loc'][-1]}: {wrong['msg']}." for wrong in error.errors()))
+    if isinstance(error, HTTPException):
+        kind = "method-not-allowed" if error.status_code == 405 else "not-found"
+        return Problem(kind, f"there is no route {request.method} {request.url.path[:200]}. See /openapi.json.")
+    return Problem("internal", "the request failed. Please report the master's log.")
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    problem = _problem_for(request, error)
+    request.scope["qos.context"].metrics.refusals[problem.kind] += 1
+    response = bodies.refusal(problem)
+    if problem.status == 405:
+        routes, scopes = request.app.routes, [{**request.scope, "method": method} for method in _METHODS]
+        allowed = (scope["method"] for scope in scopes if any(r.matches(scope)[0] is Match.FULL for r in routes))
+        response.headers["Allow"] = ", ".join(allowed)
+    return response
+
+
+class Application(FastAPI):
+    def openapi(self) -> Json:
+        """Adds the bodies, which the routes read themselves."""
+        if self.openapi_schema is None:
+            components = super().openapi()["components"]
+            models = (Workload, Report, NewToken, Limits, shapes.Problem)
+            _, found = models_json_schema(
+                [(m, "validation") for m in models], ref_template="#/components/schemas/{model}"
+            )
+            patch = {"type": "object", "description": "Any part of a Workload; null removes a field."}
+            components["schemas"] |= found["$defs"] | {"WorkloadPatch": patch}
+            components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return self.openapi_schema or {}
+
+
+def build(context: Context) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        writing = asyncio.create_task(context.writer.serve())
+        yield
+        writing.cancel()
+
+    app = Application(
+        title="qosmaster",
+        version=__version__,
+        docs_url=None,  # those pages load scripts from other hosts
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        exception_handlers=dict.fromkeys(
+            (Problem, BadInput, RequestValidationError, HTTPException, Exception), _refuse
+        ),
+    )
+    for routes in (workloads, nodes, accounts):
+        app.include_router(routes.router)
+
+    @app.get("/healthz", responses={200: {"model": shapes.Health}})
+    async def health() -> Response:
+        return bodies.reply({"status": "ok"})
+
+    @app.get("/readyz", responses={200: {"model": shapes.Health}, 503: shapes.PROBLEM})
+    async def readiness() -> Response:
+        """Whether changes can be stored, for a load balancer."""
+        if context.writer.outage:
+            raise unavailable("see its log")
+        return bodies.reply({"status": "ok"})
+
+    @app.get("/metrics", response_class=PlainTextResponse, **shapes.gives(s200=None))
+    async def metrics(request: Request) -> Response:
+        allow(request, READ_ONLY)
+        return Response(context.metrics.text(), media_type="text/plain; version=0.0.4")
+
+    @app.get("/", include_in_schema=False)
+    async def front_page() -> Response:
+        return HTMLResponse(_FRONT_PAGE)
+
+    return app

@@ -1,0 +1,141 @@
+"""The routes for workloads, their logs and events."""
+
+import codecs
+import time
+
+import orjson
+import sqlalchemy as sa
+from fastapi import APIRouter, Request, Response
+
+from master.admission import views, workloads
+from master.admission.accounts import READ_ONLY, TENANT
+from master.admission.ledger import Identity
+from master.api import bodies, shapes
+from master.api.context import allow
+from master.api.shapes import After, Cursor, Limit, NameFilter, NamePath, WorkloadItem, gives
+from master.problem import Problem
+from master.store import schema
+from master.store.rows import Row, State
+from qosagent.model.wire import Json
+
+MAX_PAGE_BYTES = 8 << 20  # of documents; a page that reaches it ends early
+_OUTCOMES = {200: "repeated", 201: "placed", 202: "queued"}
+_WORKLOADS = schema.workloads
+
+router = APIRouter(tags=["workloads"])
+
+
+def _shown(connection: sa.Connection, rows: list[Row], who: Identity) -> list[Json]:
+    items = views.workloads(connection, rows)
+    for row, item in zip(rows, items, strict=True) if who.role == READ_ONLY else ():
+        if '"env"' in row.spec and (run := (document := orjson.loads(row.spec)).get("run", {})).get("env"):
+            item["spec"] = document | {"run": run | {"env": dict.fromkeys(run["env"], "(hidden)")}}
+    return items
+
+
+def _row(connection: sa.Connection, name: str, who: Identity) -> Row:
+    found = connection.execute(sa.select(_WORKLOADS).where(_WORKLOADS.c.name == name)).first()
+    return workloads.visible(Row(**found._mapping) if found else None, name, who)
+
+
+@router.post("/v1/workloads", **gives(409, takes="Workload", s200=WorkloadItem, s201=WorkloadItem, s202=WorkloadItem))
+async def submit(request: Request, queue: bool = False, dry_run: bool = False) -> Response:
+    """201 once it is placed, 202 if it is queued, and 200 for the same document again."""
+    context, who = allow(request, TENANT)
+    workload, spec = workloads.prepare(await bodies.read(request), who)
+    started, counted = time.perf_counter(), not dry_run
+    try:
+        status, item = await context.writer.do(
+            lambda books: workloads.submit(books, workload, spec, who, queue, dry_run), (workload.name,)
+        )
+    except Problem:
+        context.metrics.admissions["refused"] += counted
+        raise
+    context.metrics.admissions[_OUTCOMES[status]] += counted
+    context.metrics.admission_seconds.observe(time.perf_counter() - started)
+    return bodies.reply(item, status)
+
+
+@router.get("/v1/workloads", **gives(s200=shapes.Page[WorkloadItem]))
+async def list_workloads(
+    request: Request,
+    limit: Limit = 100,
+    cursor: Cursor = "",
+    state: State | None = None,
+    node: NameFilter = None,
+    tenant: NameFilter = None,
+) -> Response:
+    context, who = allow(request, TENANT, READ_ONLY)
+    wanted = (("state", state), ("node", node), ("tenant", tenant), ("tenant", who.tenant))
+    conditions = [_WORKLOADS.c.name > cursor, *(_WORKLOADS.c[name] == str(value) for name, value in wanted if value)]
+
+    def read(connection: sa.Connection) -> Response:
+        rows, size = [], 0
+        query = sa.select(_WORKLOADS).where(*conditions).order_by(_WORKLOADS.c.name).limit(limit + 1)
+        with connection.execute(query) as found:
+            for stored in found:
+                rows.append(Row(**stored._mapping))
+                if (size := size + len(stored.spec)) > MAX_PAGE_BYTES:
+                    break
+        return bodies.reply(
+            bodies.page(_shown(connection, rows, who), len(rows) - 1 if size > MAX_PAGE_BYTES else limit)
+        )
+
+    return await context.read(read)
+
+
+@router.get("/v1/workloads/{name}", **gives(404, s200=WorkloadItem))
+async def get_workload(request: Request, name: NamePath) -> Response:
+    context, who = allow(request, TENANT, READ_ONLY)
+    return bodies.reply(
+        await context.read(lambda connection: _shown(connection, [_row(connection, name, who)], who)[0])
+    )
+
+
+@router.patch("/v1/workloads/{name}", **gives(404, 409, takes="WorkloadPatch", s200=WorkloadItem))
+async def change_workload(request: Request, name: NamePath, dry_run: bool = False) -> Response:
+    """A JSON merge patch of the document, which is admitted again on the workload's node."""
+    context, who = allow(request, TENANT)
+    changes = await bodies.read(request)
+    return bodies.reply(
+        await context.writer.do(lambda books: workloads.patch(books, name, changes, who, dry_run), (name,))
+    )
+
+
+@router.delete("/v1/workloads/{name}", **gives(404, s204=None))
+async def delete_workload(request: Request, name: NamePath) -> Response:
+    context, who = allow(request, TENANT)
+    await context.writer.do(lambda books: workloads.delete(books, name, who), (name,))
+    return Response(status_code=204)
+
+
+@router.get("/v1/workloads/{name}/logs", **gives(404, s200=shapes.Logs))
+async def get_logs(request: Request, name: NamePath, after: After = 0) -> Response:
+    """Its output from byte `after` on, as far as that is still kept."""
+    context, who = allow(request, TENANT, READ_ONLY)
+
+    def read(connection: sa.Connection) -> Json:
+        row, logs = _row(connection, name, who), schema.logs.c
+        later = logs.workload == name, logs.position + sa.func.length(logs.data) > after
+        chunks = connection.execute(sa.select(logs.position, logs.data).where(*later).order_by(logs.position))
+        data = b"".join(data[max(after - position, 0) :] for position, data in chunks)
+        ended = row.finished_at is not None
+        text, whole = codecs.utf_8_decode(data, "replace", ended)  # half of a character waits for its other half
+        skipped = max(row.log_size - after - len(data), 0)
+        return {"text": text, "next": row.log_size - (len(data) - whole), "skipped": skipped, "ended": ended}
+
+    return bodies.reply(await context.read(read))
+
+
+@router.get("/v1/events", **gives(s200=shapes.Events))
+async def list_events(
+    request: Request, after: After = 0, limit: Limit = 100, workload: NameFilter = None, node: NameFilter = None
+) -> Response:
+    """What happened after the event with that id, oldest first."""
+    context, who = allow(request, TENANT, READ_ONLY)
+    events, wanted = schema.events, (("workload", workload), ("node", node), ("tenant", who.tenant))
+    conditions = [events.c.id > after, *(events.c[name] == value for name, value in wanted if value)]
+    query = sa.select(events).where(*conditions).order_by(events.c.id).limit(limit + 1)
+    found = await context.read(lambda connection: connection.execute(query).all())
+    keys = [str(column.name) for column in events.c]
+    return bodies.reply(bodies.page([dict(zip(keys, event, strict=True)) for event in found], limit, "id"))

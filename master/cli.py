@@ -1,0 +1,141 @@
+"""qosmaster's command line."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import click
+
+from qosagent import __version__, cli
+from qosagent.model.cluster import DEFAULT_LISTEN
+from qosagent.model.config import split_address
+from qosagent.model.errors import BadInput
+from qosagent.model.quantities import parse_seconds
+
+T = TypeVar("T")
+_database = click.option(
+    "--db",
+    envvar="QOS_DB",
+    metavar="URL",
+    help="sqlite:///PATH or postgresql://... [default: master.db in the state folder]",
+)
+
+
+def _state_folder() -> Path:
+    if given := os.environ.get("STATE_DIRECTORY"):
+        return Path(given.split(":")[0])
+    if os.geteuid() == 0:
+        return Path("/var/lib/qosmaster")
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "qosmaster")
+
+
+def _url(given: str | None) -> str:
+    return given or f"sqlite:///{_state_folder()}/master.db"
+
+
+def _parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise BadInput(f"{flag}: {error}") from None
+
+
+@click.group(context_settings=cli.SETTINGS)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def program() -> None:
+    """Admits workloads over REST, and places them on nodes where their SLAs can hold."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or numpy starts a thread for each core
+
+
+@program.command()
+@click.option("--listen", default=DEFAULT_LISTEN, show_default=True, metavar="HOST:PORT")
+@_database
+@click.option(
+    "--token-file",
+    type=Path,
+    metavar="FILE",
+    help="The administrator's token; made if it is missing. [default: admin-token in the state folder]",
+)
+@click.option(
+    "--policy", default="kube", show_default=True, metavar="NAME", help="kube spreads work, and best-fit packs it."
+)
+@click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this PEM certificate chain.")
+@click.option("--tls-key", metavar="FILE", help="Its key, unless that is in the same file.")
+@click.option(
+    "--lost-after",
+    default="45s",
+    show_default=True,
+    metavar="TIME",
+    help="Of silence, before a node's work is placed again.",
+)
+@click.option(
+    "--rate-limit",
+    type=click.IntRange(1, 10**6),
+    default=200,
+    show_default=True,
+    metavar="N",
+    help="Requests a second for each token; an administrator's may send 100 times that.",
+)
+def serve(
+    listen: str,
+    db: str | None,
+    token_file: Path | None,
+    policy: str,
+    tls_cert: str | None,
+    tls_key: str | None,
+    lost_after: str,
+    rate_limit: int,
+) -> None:
+    """Serve the API. The state folder is /var/lib/qosmaster for root, and ~/.local/state/qosmaster for others."""
+    address, lost_after_s = (
+        _parsed("--listen", split_address, listen),
+        _parsed("--lost-after", parse_seconds, lost_after),
+    )
+    if lost_after_s < 2:
+        raise BadInput("--lost-after: that is too short for nodes to report in. Write 2s or more.")
+    if tls_key and not tls_cert:
+        raise BadInput("--tls-key: a key needs its certificate. Add --tls-cert.")
+
+    from master import server
+    from master.admission.ledger import Ledger
+    from master.placement.placer import POLICIES, Placer
+    from master.store.database import Database
+
+    if policy.lower() not in POLICIES:
+        raise BadInput(f"--policy: {policy!r} is not known. Write one of {', '.join(POLICIES)}.")
+    if tls_cert:
+        server.check_tls(tls_cert, tls_key)
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)s %(message)s" if "JOURNAL_STREAM" not in os.environ else "%(message)s"
+    )
+    logging.getLogger("master").setLevel(logging.INFO)
+    listener, database = server.listen(*address), Database(_url(db))
+    token = server.admin_token(token_file or _state_folder() / "admin-token")
+    ledger = Ledger(Placer(POLICIES[policy.lower()]()), lost_after_s)
+    server.serve(database, ledger, listener, token, rate_limit, (tls_cert, tls_key))
+
+
+@program.command()
+@_database
+@click.argument("file", type=Path)
+def backup(db: str | None, file: Path) -> None:
+    """Copy the database to a new FILE. Masters may be running."""
+    from master.store import backup
+
+    click.echo(f"{file} holds the cluster, with {backup.backup(_url(db), file)} workloads.")
+
+
+@program.command()
+@_database
+@click.argument("file", type=Path)
+def restore(db: str | None, file: Path) -> None:
+    """Copy a backup into a new or empty database, of either kind."""
+    from master.store import backup
+
+    click.echo(f"The cluster is restored, with {backup.restore(file, _url(db))} workloads.")
+
+
+def main() -> NoReturn:
+    cli.run(program, "qosmaster")

@@ -1,0 +1,68 @@
+"""Filter, then score."""
+
+import numpy as np
+
+from master.placement import filters
+from master.placement.best_fit import BestFit
+from master.placement.cluster import Cluster, Floats
+from master.placement.kube import Kube
+from master.placement.policy import Policy
+from master.placement.values import GPU, Demand, Spot
+
+POLICIES: dict[str, type[Policy]] = {"kube": Kube, "best-fit": BestFit}
+SCORED_TOGETHER = 6000  # nodes; a larger cluster is searched a block at a time, in turn, until one has room
+
+
+class Placer:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._turn = 0
+
+    def place(self, cluster: Cluster, demand: Demand, now: float) -> Spot | None:
+        count = len(cluster.names)
+        blocks = -(-count // SCORED_TOGETHER)
+        for _ in range(blocks):
+            self._turn = block = (self._turn + 1) % blocks
+            nodes = slice(count * block // blocks, count * (block + 1) // blocks)
+            fits = filters.passing(filters.every(cluster, demand, nodes, now))
+            if fits.any():
+                best = np.where(fits, self._policy.scores(cluster, demand, nodes), -np.inf).argmax()
+                return self.on(cluster, demand, nodes.start + int(best))
+        return None
+
+    def on(self, cluster: Cluster, demand: Demand, node: int) -> Spot:
+        """On a node that has room."""
+        if not demand.amounts.cards:
+            return Spot(node)
+        usable = filters.usable_cards(cluster, demand, node, cluster.card_free)
+        scores = np.where(usable, self._policy.card_scores(cluster, demand, node), -np.inf)
+        return Spot(node, tuple(sorted(np.argsort(-scores, kind="stable")[: demand.amounts.cards].tolist())))
+
+
+def shortfall(cluster: Cluster, demand: Demand, nodes: slice) -> Floats:
+    """How far each node is from having room: the parts of each amount that it lacks, added up."""
+    lacking = np.zeros(nodes.stop - nodes.start)
+    for resource, amount in enumerate(demand.amounts.vector):
+        if amount:
+            lacking += np.maximum(1 - cluster.free[resource, nodes] / float(amount), 0)
+    if demand.amounts.vector[GPU] or demand.amounts.card_memory:
+        usable = filters.usable_cards(cluster, demand, nodes, cluster.card_free).sum(0)
+        lacking += np.maximum(1 - usable / demand.amounts.cards, 0)
+    return lacking
+
+
+def nearest(cluster: Cluster, demand: Demand, now: float, own: int | None) -> int | None:
+    """The node to wait for: of those that no earlier request waits for, the closest to having room."""
+    nodes = slice(0, len(cluster.names))
+    room, card_room = cluster.capacity - cluster.unmanaged, cluster.card_capacity - cluster.card_unmanaged
+    unclaimed = cluster.held_rank[nodes] > demand.rank
+    lacking = shortfall(cluster, demand, nodes)
+    if own is not None:
+        unclaimed[own] = True
+        lacking[own] -= 1e-9
+    possible = unclaimed & filters.passing(
+        filters.suits(cluster, demand, nodes),
+        filters.is_open(cluster, demand, nodes, now),
+        filters.has_room(cluster, demand, nodes, room, card_room),
+    )
+    return int(np.where(possible, lacking, np.inf).argmin()) if possible.any() else None

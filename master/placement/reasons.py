@@ -1,0 +1,132 @@
+"""Why a request fits nowhere: a count of nodes for each cause, and the nearest miss."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from master.placement import filters
+from master.placement.cluster import CARD_MEMORY, SHARE, Cluster, Mask
+from master.placement.values import CPU, SLOTS, WHOLE, Amounts, Booking, Demand, Reason
+from qosagent.model.quantities import show_bits_per_s
+
+
+def _cores(thousandths: float) -> str:
+    return f"{thousandths / WHOLE:g} core{'' if thousandths == WHOLE else 's'}"
+
+
+def _size(size: float) -> str:
+    power = min(max(int(size).bit_length() - 1, 0) // 10, 5)
+    return f"{size / 1024**power:.4g}{(' bytes', 'Ki', 'Mi', 'Gi', 'Ti', 'Pi')[power]}"
+
+
+SHOW: dict[str, Callable[[float], str]] = {
+    "cpu": _cores,
+    "memory": _size,
+    "disk": _size,
+    "net": show_bits_per_s,
+    "workloads": lambda count: f"{count:g} workload{'' if count == 1 else 's'}",
+    "gpu": lambda thousandths: f"{thousandths / WHOLE:g} card{'' if thousandths == WHOLE else 's'}",
+}
+_OF = {"memory": " of memory", "disk": " of disk", "net": " of bandwidth"}
+_STATES = {
+    "launch": "launches are not allowed on {}; set master.allow_launch in a node's agent.yaml",
+    "refused": "it was refused by {}",
+    "silent": "nothing was heard lately from {}",
+    "cordoned": "no work is placed on {}, which an administrator has cordoned",
+    "at-risk": "SLAs are already at risk on {}",
+    "held": "the room on {} is held for a workload that is earlier in the queue",
+    "workloads": "no more workloads are allowed on {}",
+}
+
+
+def _shortage(cluster: Cluster, demand: Demand, cause: str, out: Mask) -> str:
+    resource, show = filters.CAUSES.index(cause), SHOW[cause]
+    free = cluster.free[resource, : len(out)]
+    node = int(np.where(out, free, -np.inf).argmax())
+    most, needs = max(free[node], 0), f"needs {show(demand.amounts.vector[resource])}{_OF.get(cause, '')}"
+    if not cluster.capacity[resource, : len(out)][out].any():
+        return f"{needs}; no such capacity is offered by {_some(cluster, out)}"
+    message = (
+        f"{needs}; most free is {f'{most / WHOLE:g}' if resource == CPU else show(most)}, on {cluster.names[node]}"
+    )
+    if unmanaged := cluster.unmanaged[resource, node]:
+        message += f", where other work takes {show(unmanaged)}"
+    return message
+
+
+def _cards(cluster: Cluster, demand: Demand, out: Mask) -> str:
+    amounts, nodes = demand.amounts, slice(0, len(out))
+    each = [f"{amounts.share / 10:g}%"] * bool(amounts.share) + [_size(amounts.card_memory)] * bool(amounts.card_memory)
+    needs = f"needs {' and '.join(each)} of " if each else "needs "
+    needs += "a card" if amounts.cards == 1 else f"{'each of ' * bool(each)}{amounts.cards} cards"
+    needs += f" of model {' or '.join(demand.models)}" if demand.models else ""
+    suited = cluster.suited(demand.models)[:, nodes] & out
+    if not suited.any():
+        return f"{needs}; there is no such healthy card on {_some(cluster, out)}"
+    usable = (filters.usable_cards(cluster, demand, nodes, cluster.card_free) & out).sum(0)
+    if usable.any():
+        return f"{needs}; the most cards with that free is {usable.max()}, on {cluster.names[usable.argmax()]}"
+    free = np.maximum(cluster.card_free[..., nodes], 0)
+    fractions = [free[kind] / amount for kind, amount in enumerate((amounts.share, amounts.card_memory)) if amount]
+    card, node = divmod(int(np.where(suited, np.min(fractions, 0), -1).argmax()), len(out))
+    memory = free[CARD_MEMORY, card, node]
+    most = f"{free[SHARE, card, node] / 10:g}%" + (f" and {_size(memory)}" if np.isfinite(memory) else "")
+    return f"{needs}; most free is {most}, on card {card} of {cluster.names[node]}"
+
+
+def _some(cluster: Cluster, out: Mask) -> str:
+    others = int(out.sum()) - 1
+    return cluster.names[out.argmax()] + (f" and {others} more" if others else "")
+
+
+def _message(cluster: Cluster, demand: Demand, cause: str, out: Mask) -> str:
+    if cause == "selector":
+        labels = ", ".join(f"{label}={value}" for label, value in demand.selector)
+        return f"needs the labels {labels}, which are not on {_some(cluster, out)}"
+    if cause in _STATES:
+        return _STATES[cause].format(_some(cluster, out))
+    return _cards(cluster, demand, out) if cause == "gpu" else _shortage(cluster, demand, cause, out)
+
+
+def reasons(cluster: Cluster, demand: Demand, now: float) -> list[Reason]:
+    nodes = slice(0, len(cluster.names))
+    left = cluster.present[nodes]
+    if not left.any():
+        return [Reason("no-nodes", 0, "no node has joined; give an agent this master's address and a token")]
+    found = []
+    for cause, passes in filters.every(cluster, demand, nodes, now):
+        if (out := left & ~passes).any():
+            found.append(Reason(cause, int(out.sum()), _message(cluster, demand, cause, out)))
+            left = left & passes
+    if any(r.cause in (*filters.CAUSES, "gpu") for r in found) and not filters.could_ever_hold(cluster, demand).any():
+        found.append(Reason("too-large", 0, "it is larger than any node that suits it, even an empty one"))
+    return found
+
+
+def growth_reasons(cluster: Cluster, demand: Demand, node: int, old: Booking, new: Booking) -> list[Reason]:
+    """Why a booking cannot grow where it is, if it cannot. What it is already counted for is its own."""
+    name, nodes = cluster.names[node], slice(node, node + 1)
+    more = Amounts(*(max(wanted - has, 0) for wanted, has in zip(new.reserved, old.reserved, strict=True)))
+    found = []
+    for resource, cause in enumerate(filters.CAUSES[:SLOTS]):
+        own = old.counted.vector[resource] - old.reserved.vector[resource]
+        if more.vector[resource] > (free := max(cluster.free[resource, node] + own, 0)):
+            needs = f"needs {SHOW[cause](more.vector[resource])}{_OF.get(cause, '')} more"
+            found.append(Reason(cause, 1, f"{needs}; {SHOW[cause](free)} is free on {name}"))
+    for card in old.cards:
+        share, memory = cluster.card_free[:, card, node].tolist()
+        share, memory = max(share + old.counted.share - old.reserved.share, 0), max(memory, 0)
+        if more.share > share:
+            found.append(
+                Reason("gpu", 1, f"needs {more.share / 10:g}% more; {share / 10:g}% is free on card {card} of {name}")
+            )
+        if more.card_memory > memory:
+            found.append(
+                Reason(
+                    "gpu", 1, f"needs {_size(more.card_memory)} more; {_size(memory)} is free on card {card} of {name}"
+                )
+            )
+    growth = demand._replace(amounts=more._replace(cards=int(bool(more.share or more.card_memory))))
+    if not found and any(more) and not all(passes[0] for _, passes in filters.is_its_turn(cluster, growth, nodes)):
+        found.append(Reason("held", 1, _STATES["held"].format(name)))
+    return found

@@ -1,0 +1,6 @@
+"""Alembic runs this file, on the connection and in the transaction that `database.migrate` holds."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+context.run_migrations()

@@ -1,0 +1,74 @@
+"""The tables. A reservation is nothing but a row of `workloads`, so none can outlive its workload."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+metadata = MetaData()
+Name = Text().with_variant(Text(collation="C"), "postgresql")  # the same order in both databases
+Serial = BigInteger().with_variant(Integer(), "sqlite")  # which then needs no index beside the table
+
+
+def _key(name: str, kind: Any = Name) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _columns(kind: Any, names: str, nullable: bool = False) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=nullable) for name in names.split()]
+
+
+def _sparse_index(*columns: Column[Any]) -> None:
+    where = columns[0].is_not(None)
+    Index(f"workloads_by_{columns[0].name}", *columns, sqlite_where=where, postgresql_where=where)
+
+
+# One row. Every transaction that decides anything locks it first.
+head = Table("head", metadata, _key("id", Serial), *_columns(BigInteger, "version stamp last_event"))
+
+# What each recent version touched, so that another master reads only that again.
+changes = Table(
+    "changes", metadata, _key("version", Serial), *_columns(BigInteger, "stamp"), *_columns(Text, "touched")
+)
+
+workloads = Table(
+    "workloads",
+    metadata,
+    _key("name"),
+    *_columns(Name, "tenant node held", nullable=True),
+    *_columns(Text, "spec state message"),
+    *_columns(Text, "cards sla reasons refused_by", nullable=True),
+    *_columns(Boolean, "confined evictable"),
+    *_columns(BigInteger, "priority generation restarts log_size log_offset"),
+    *_columns(BigInteger, "cpu memory disk net card_count share card_memory"),
+    *_columns(BigInteger, "need_cpu need_net need_share exit_code", nullable=True),
+    *_columns(Double, "submitted_at"),
+    *_columns(Double, "rank finished_at", nullable=True),
+)
+for _first in ("node", "tenant", "rank"):
+    _sparse_index(workloads.c[_first], workloads.c.name)
+for _first in ("held", "finished_at"):
+    _sparse_index(workloads.c[_first])
+
+nodes = Table("nodes", metadata, _key("name"), *_columns(Text, "offer"), *_columns(Boolean, "cordoned draining lost"))
+reports = Table("reports", metadata, _key("node"), *_columns(Double, "heard_at"), *_columns(Text, "load workloads"))
+tenants = Table("tenants", metadata, _key("name"), *_columns(Text, "limits tally"))
+profiles = Table("profiles", metadata, _key("key"), *_columns(Text, "knowledge"), *_columns(Double, "updated_at"))
+logs = Table("logs", metadata, _key("workload"), _key("position", BigInteger), *_columns(LargeBinary, "data"))
+
+tokens = Table(
+    "tokens",
+    metadata,
+    _key("name"),
+    *_columns(Text, "digest role"),
+    *_columns(Text, "tenant node", nullable=True),
+    *_columns(Double, "created_at"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    _key("id", Serial),
+    *_columns(Double, "at"),
+    *_columns(Text, "kind message"),
+    *_columns(Text, "workload tenant node", nullable=True),
+)
