@@ -1,4 +1,4 @@
-# Prometheus alert rules. QosAgentDown assumes that the scrape job is named qosagent.
+# Prometheus alert rules. They assume that the scrape jobs are named qosagent and qosmaster.
 groups:
   - name: qosagent
     rules:
@@ -50,3 +50,41 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A GPU or its driver has failed. Run qosctl doctor on {{ $labels.instance }}."
+      - alert: QosAgentCutOff
+        expr: qosagent_master_connected == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.instance }} cannot reach its master. Run qosctl doctor there."
+  - name: qosmaster
+    rules:
+      - alert: QosMasterDown
+        expr: up{job="qosmaster"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The master on {{ $labels.instance }} cannot be scraped. If it is down, nothing is admitted or moved."
+      - alert: QosMasterDatabaseDown
+        expr: qosmaster_database_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The master on {{ $labels.instance }} cannot use its database, so it admits nothing. See its log."
+      - alert: QosNodesLost
+        expr: qosmaster_nodes{state="lost"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes are lost. Run qosctl nodes, and qosctl forget for those that are gone for good."
+      - alert: QosWorkloadsLost
+        expr: qosmaster_workloads{state="lost"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} workloads have lost their node and have no other. Run qosctl workloads --state lost."
+      - alert: QosQueueNotShrinking
+        expr: qosmaster_queue_length > 0 and delta(qosmaster_queue_length[30m]) >= 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} workloads wait, and the queue does not shrink. Run qosctl workloads --state queued."

@@ -167,7 +167,8 @@ def test_promtool_accepts_the_metrics_and_the_rules_and_the_rules_use_real_metri
     subprocess.run(["promtool", "check", "metrics"], input=page, text=True, check=True)
     subprocess.run(["promtool", "check", "rules", rules], check=True)
     subprocess.run(["promtool", "test", "rules", Path(__file__).with_name("alerts_test.yaml")], check=True)
-    assert all(f"# TYPE {name} " in page for name in re.findall(r"qosagent_\w+", rules.read_text()))
+    used = set(re.findall(r"qosagent_\w+", rules.read_text())) - {"qosagent_master_connected"}  # only with a master
+    assert all(f"# TYPE {name} " in page for name in used)
     assert busy.metric("qosagent_workload_latency_target_seconds", workload="api", percentile="p99") == 1
     assert busy.metric("qosagent_workload_state", workload="batch", state="no-target") == 1
 

@@ -9,7 +9,6 @@ from qosagent.ctl import render
 from qosagent.ctl.cluster import show
 from qosagent.ctl.cluster.api import Api, route, with_master
 from qosagent.ctl.options import F, master_options
-from qosagent.master_client import MasterError
 from qosagent.model.errors import BadInput
 from qosagent.model.wire import Json
 
@@ -61,8 +60,8 @@ def list_tokens(api: Api, as_json: bool) -> None:
     columns: show.Columns = {
         "NAME": lambda item: item["name"],
         "ROLE": lambda item: item["role"],
-        "FOR": lambda item: item.get("tenant") or item.get("node"),
-        "CREATED": lambda item: show.when(item.get("created_at")),
+        "FOR": lambda item: item["tenant"] or item["node"],
+        "CREATED": lambda item: show.when(item["created_at"]),
     }
     show.listing(api.all("tokens"), columns, "No tokens, but for that in the master's own token file.", as_json)
 
@@ -129,17 +128,11 @@ def quota(api: Api, name: str, max_priority: int | None, as_json: bool, **limits
       qosctl quota search --gpu none
     """
     path, given = route("tenants", name), {key: value for key, value in limits.items() if value is not None}
-    is_change = bool(given) or max_priority is not None
-    try:
-        tenant = api.ask("GET", path)
-    except MasterError as error:
-        if error.status != 404 or not is_change:
-            raise
-        tenant = {"quota": {}, "max_priority": None}
-    if is_change:
+    tenant = api.ask("GET", path)
+    if given or max_priority is not None:
         kept = {key: most for key, most in (tenant["quota"] | given).items() if str(most).strip().lower() != "none"}
         priority = tenant["max_priority"] if max_priority is None else max_priority
-        tenant = api.ask("PUT", path, {"quota": kept} | ({} if priority is None else {"max_priority": priority}))
+        tenant = api.ask("PUT", path, {"quota": kept, "max_priority": priority})
     if as_json:
         render.print_json(tenant)
     else:
