@@ -5,7 +5,6 @@ import logging
 import os
 import resource
 import signal
-import socket
 import sys
 import threading
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from qosagent import __version__, files
 from qosagent.attach.guard import Guard
 from qosagent.attach.resolver import Resolver
 from qosagent.cgroups import layout
+from qosagent.cli import notify
 from qosagent.daemon import admission, api, metrics
 from qosagent.daemon.joining import Joining
 from qosagent.daemon.keeper import Keeper
@@ -36,13 +36,6 @@ NICENESS = -10  # it has to run on time when the host is at its busiest
 _FIXED_AT_START = ("runtime_dir", "state_dir", "socket_group", "metrics_listen")
 
 log = logging.getLogger(__name__)
-
-
-def _notify(message: str) -> None:
-    """sd_notify(3)."""
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, contextlib.suppress(OSError):
-            sender.sendto(message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)
 
 
 def _prepare_process() -> None:
@@ -164,7 +157,7 @@ class Agent:
             threads = self._start()
             dry = ", as a dry run" if self._facts["dry_run"] else ""
             log.info("qosagent %s is ready on cgroup %s%s", __version__, self._layout.kind, dry)
-            _notify("READY=1")
+            notify("READY=1")
             self._supervise(threads, signals)
         finally:
             failures = self._stop()
@@ -183,11 +176,11 @@ class Agent:
             if dead := [thread.name for thread in threads if not thread.is_alive()]:
                 raise Refused(f"its {dead[0]} thread failed, so the agent has stopped. Please report the log above.")
             if ticks != (ticks := self._tick.count):
-                _notify("WATCHDOG=1")
+                notify("WATCHDOG=1")
 
     def _stop(self) -> list[str]:
         """The locks are kept until the process ends, so that nothing is changed again."""
-        _notify("STOPPING=1")
+        notify("STOPPING=1")
         self._joining.leave()
         self._crew.stop()
         self._tick.stop()
