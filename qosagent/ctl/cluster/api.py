@@ -2,10 +2,11 @@
 
 import functools
 import os
+import re
 import time
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import click
 
@@ -21,9 +22,9 @@ RATE_LIMITED_S, UNAVAILABLE_S = 60.0, 4.0  # how long one request is tried again
 
 
 def route(collection: str, name: str, *rest: str) -> str:
-    if "/" in name or not name.strip("."):
+    if not re.fullmatch(r"\w[\w.-]{0,62}", name, re.ASCII):
         raise BadInput(f"{name!r} is not a name. Write it as the list of {collection} shows it.")
-    return "/".join((collection, quote(os.fsencode(name), safe=""), *rest))
+    return "/".join((collection, name, *rest))
 
 
 class Api:
@@ -34,7 +35,7 @@ class Api:
         given = urlencode({key: os.fsencode(str(value)) for key, value in query.items() if value})
         if self._client.token_file == DEFAULT_TOKEN_FILE and not os.access(DEFAULT_TOKEN_FILE, os.R_OK):
             raise Refused(
-                "the master needs a token. Name its file in --token-file or QOS_TOKEN_FILE, or use sudo there."
+                "the master needs a token. Name its file in --token-file or QOS_TOKEN_FILE; on its host, use sudo."
             )
         start, may_be_done = time.monotonic(), False
         while True:

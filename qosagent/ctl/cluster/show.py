@@ -29,7 +29,12 @@ def when(unix_s: float | None) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_s)) if unix_s else ""
 
 
-UNITS: dict[str, Callable[[float], str]] = {"memory": size, "disk": size, "gpu_memory": size, "net": show_bits_per_s}
+def bandwidth(bits_per_s: float) -> str:
+    """Spelt as the master spells a capacity, which stands beside it."""
+    return show_bits_per_s(bits_per_s).lower().replace(" ", "").removesuffix("/s")
+
+
+UNITS: dict[str, Callable[[float], str]] = {"memory": size, "disk": size, "gpu_memory": size, "net": bandwidth}
 
 
 def amount(resource: str, value: float | str) -> str:

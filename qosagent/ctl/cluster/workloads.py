@@ -16,6 +16,7 @@ from qosagent.model.wire import Json
 
 STATES = ("queued", "placed", "running", "succeeded", "failed", "lost")
 _OF_ONE_WORKLOAD = (400, 403, 404, 409, 413, 422)  # the next one may fare better
+_NO_ROOM = "it does not fit, so nothing was changed. Ask for less, or make room."
 
 
 def _place(workload: Json) -> str:
@@ -35,9 +36,10 @@ def _report(name: str, error: MasterError) -> int:
     """Prints a refusal and gives its exit code. Raises a failure that any other request would meet too."""
     if error.status not in _OF_ONE_WORKLOAD and error.type != "queue-full":
         raise error
-    for line in str(error).splitlines():
+    reasons = show.reasons(error.problem)  # the detail would only repeat them
+    for line in (_NO_ROOM if reasons else str(error)).splitlines():
         click.echo(f"error: {render.plain(name)}: {line}", err=True)
-    for line in show.reasons(error.problem):
+    for line in reasons:
         click.echo(f"  {render.plain(line)}", err=True)
     return error.exit_code
 
