@@ -23,6 +23,7 @@ MOUNTS = (
         dict.fromkeys((ROOT / h).resolve() for h in ("cpu", "cpuacct", "blkio", "unified") if (ROOT / h).exists())
     )
 )
+MEMORY = [] if IS_V2 or not (ROOT / "memory").exists() else [ROOT / "memory"]  # only launched work is put there
 CPUS = sorted(os.sched_getaffinity(0))
 CONTENDED_CPU, OTHER_CPU = CPUS[-1], CPUS[0]
 SPIN = ["sh", "-c", "while :; do :; done"]
@@ -133,6 +134,7 @@ class Sandbox:
             raise SystemExit(f"error: the cpu controller is off. Run: echo +cpu > {ROOT}/cgroup.subtree_control")
         self.top = Group(self, f"/qostest-{os.getpid()}-{next(_serial)}", MOUNTS)
         self.folder = Path(tempfile.mkdtemp(prefix="qos-"))  # short, since it holds Unix sockets
+        self.folder.chmod(0o711)  # launched work is not root, and has its sockets and its home in there
         self._processes = []
         self.cleanups = contextlib.ExitStack()
 
@@ -146,7 +148,10 @@ class Sandbox:
         finally:
             for process in self._processes:
                 process.kill()
-            self.top.destroy()
+            for folder, inner, _ in os.walk(self.top.folder):
+                if "_supervisors" in inner:  # first, or they would restart their work
+                    Group(self, f"{folder.removeprefix(str(MOUNTS[0]))}/_supervisors", MOUNTS).destroy()
+            Group(self, self.top.path, MOUNTS + MEMORY).destroy()
             for process in self._processes:
                 process.wait()
             shutil.rmtree(self.folder)

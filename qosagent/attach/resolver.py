@@ -11,6 +11,7 @@ from qosagent.cgroups.binding import Absence, Binding
 from qosagent.cgroups.layout import Hierarchy, Layout, is_within
 from qosagent.model.errors import Refused
 from qosagent.model.wire import State
+from qosagent.model.workload import Attach
 from qosagent.state.store import Record
 
 _AFFINITY_SAMPLE = 256  # threads
@@ -26,8 +27,10 @@ class Resolver:
 
     def resolve(self, record: Record, may_change: bool, last: Binding | None) -> Binding | Absence:
         attach, main = record.workload.attach, self.layout.main
-        if record.workload.run:
-            return Absence(State.UNENFORCED, "this version does not start `run` workloads; use qosctl run, or attach")
+        if record.site:
+            attach = Attach.model_construct(None, **{"cgroup" if record.site.startswith("/") else "unit": record.site})
+        elif record.workload.run:
+            return Absence(State.UNENFORCED, "`run` is for the master; use qosctl submit or qosctl run, or attach")
         if attach is None:
             return Absence(State.WAITING, "it is attached to nothing; give --unit, --cgroup or --pid")
         if not attach.is_direct:

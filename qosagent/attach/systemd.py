@@ -1,4 +1,4 @@
-"""Asks systemd, over D-Bus, where a unit's processes are, and for transient scopes."""
+"""Asks systemd, over D-Bus, where a unit's processes are, and for transient units."""
 
 import os
 import re
@@ -58,5 +58,23 @@ class Systemd:
             ("CPUAccounting", ("b", True)),  # on v1, this is what gives it a cpu cgroup
             ("CollectMode", ("s", "inactive-or-failed")),
         ]
+        self._start(unit, properties)
+
+    def start_service(self, unit: str, command: list[str]) -> None:
+        """For a supervisor. As systemd's own child, it has nothing of the agent's sandbox."""
+        properties = [
+            ("Description", ("s", "Supervisor of work from qosmaster")),
+            ("ExecStart", ("a(sasb)", [(command[0], [word.replace("$", "$$") for word in command], False)])),
+            ("CollectMode", ("s", "inactive-or-failed")),
+            ("KillMode", ("s", "mixed")),
+            ("DefaultDependencies", ("b", False)),
+            ("Conflicts", ("as", ["shutdown.target"])),
+            ("After", ("as", ["local-fs.target", "remote-fs.target", "network.target"])),
+            # At a shutdown the agent stops first, or it would report the work as failed.
+            ("Before", ("as", ["shutdown.target", "qosagent.service"])),
+        ]
+        self._start(unit, properties)
+
+    def _start(self, unit: str, properties: Any) -> None:
         manager = DBusAddress(_ROOT, _BUS, f"{_BUS}.Manager")
         self._call(new_method_call(manager, "StartTransientUnit", "ssa(sv)a(sa(sv))", (unit, "fail", properties, [])))

@@ -59,6 +59,7 @@ class Layout:
     unified: Hierarchy | None
     mounts: tuple[str, ...]  # of every hierarchy
     io: Hierarchy | None = None  # where the blkio or the io controller is
+    memory: Hierarchy | None = None  # on v1; only launched work is put in it
 
     @property
     def hierarchies(self) -> list[Hierarchy]:
@@ -103,7 +104,9 @@ def detect(mountinfo: str | None = None) -> Layout:
             continue
         root, mount = (re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), field) for field in before.split()[3:5])
         mounts.append(mount)
-        for controller in [""] if kind == "cgroup2" else {"cpu", "cpuacct", "blkio"} & set(options.split(",")):
+        for controller in (
+            [""] if kind == "cgroup2" else {"cpu", "cpuacct", "blkio", "memory"} & set(options.split(","))
+        ):
             if controller not in found or (mount.startswith("/sys/fs/cgroup") and root == "/"):
                 found[controller] = Hierarchy(mount, controller, root)
     unified = found.get("")
@@ -112,4 +115,4 @@ def detect(mountinfo: str | None = None) -> Layout:
         with contextlib.suppress(OSError):
             offered = fs.read(f"{unified.mount}/cgroup.controllers").split()
             cpu, io = cpu or (unified if "cpu" in offered else None), io or (unified if "io" in offered else None)
-    return Layout(cpu, found.get("cpuacct"), unified, tuple(mounts), io)
+    return Layout(cpu, found.get("cpuacct"), unified, tuple(mounts), io, found.get("memory"))

@@ -14,13 +14,18 @@ from qosagent.model.quantities import format_bits_per_s, format_cpu_list
 from qosagent.model.validation import MAX_WORKLOADS
 from qosagent.model.workload import Workload
 from qosagent.net import links
-from qosagent.state.store import FILE, Record, Stored
+from qosagent.state.store import FILE, MASTER, Record, Stored
 
 
 def check_origin(record: Record, origin: str, place: str = "") -> None:
     name = record.workload.name
     if record.origin == origin:
         return
+    if origin == MASTER:
+        raise Refused(f"name: this node has a workload {name} of its own. Choose another name, or remove that one.")
+    if record.origin == MASTER:
+        where = f"{place}: name: " if place else ""
+        raise Refused(f"{where}{name} is defined by the master. Change it there, or run qosctl delete {name}.")
     if record.origin == FILE:
         raise Refused(f"{name} is defined in {record.place}. Change it there, and reload the agent (SIGHUP).")
     raise Refused(f"{place}: name: {name} is defined by {record.origin}. Rename it, or run qosctl remove {name} first.")

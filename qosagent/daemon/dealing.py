@@ -31,6 +31,7 @@ class Dealer:
     def __init__(self, socket_path: str, collector: Collector) -> None:
         self.config = GpuConfig()
         self.askers: Mapping[str, Workload] = {}  # those whose documents need the shim
+        self.pinned: Mapping[str, tuple[str, ...]] = {}  # the cards that the master chose
         self._socket_path = socket_path
         self._collector = collector
         self._picks: Mapping[str, tuple[str, ...] | str] = {}
@@ -40,14 +41,15 @@ class Dealer:
         self._used: Mapping[str, Sequence[str]] = {}
 
     def _pick(
-        self, workloads: Mapping[str, Workload], used: Mapping[str, Sequence[str]]
+        self, workloads: Mapping[str, Workload], used: Mapping[str, Sequence[str]], pinned: Mapping[str, Sequence[str]]
     ) -> dict[str, tuple[str, ...] | str]:
         cards = {
             device.id: Card(device.model, device.memory_bytes, self._loads.get(device.id, 0.0), not device.problem)
             for device in self._collector.survey.devices
         }
         requests = _requests(workloads) if cards else {}
-        return pick(requests, cards, {name: (*used.get(name, ()), *self.cards_of(name)) for name in requests})
+        kept = {name: pinned.get(name) or (*used.get(name, ()), *self.cards_of(name)) for name in requests}
+        return pick(requests, cards, kept)
 
     def deal(
         self, workloads: Mapping[str, Workload], used: Mapping[str, Sequence[str]], devices: list[Json]
@@ -57,21 +59,26 @@ class Dealer:
         self._observed = frozenset(name for name, workload in workloads.items() if workload.mode == "observe")
         askers, survey = {n: w for n, w in workloads.items() if w.needs_the_shim}, self._collector.survey
         cards = [(device.id, device.problem, device.memory_bytes) for device in survey.devices]
-        inputs = askers, cards, survey.problem, self.config, _library_problem()
+        inputs = askers, cards, survey.problem, self.config, _library_problem(), self.pinned
         has_moved = any(set(used[name]) - set(self.cards_of(name)) for name in used.keys() & self._picks.keys())
         if inputs == self._inputs and not (has_moved and used != self._used):
             return set()
         before, self.askers, self._inputs, self._used = self.askers, askers, inputs, used
-        self._picks = self._pick(workloads, used)
+        self._picks = self._pick(workloads, used, self.pinned)
         return before.keys() | askers.keys()
 
-    def check(self, after: Mapping[str, Workload], before: Mapping[str, Workload]) -> None:
+    def check(
+        self, after: Mapping[str, Workload], before: Mapping[str, Workload], pinned: Mapping[str, Sequence[str]]
+    ) -> None:
         """Refuses only what a change adds, so that a card that has failed does not block every other change."""
         old, new = _requests(before), _requests(after)
         if new != old:
-            was_refused = {name for name, cards in self._pick(before, {}).items() if isinstance(cards, str)}
+            was_refused = {
+                name for name, cards in self._pick(before, {}, self.pinned).items() if isinstance(cards, str)
+            }
             changed = {name for name, request in new.items() if request != old.get(name)}
-            for name, cards in self._pick(dict(sorted(after.items(), key=lambda item: item[0] in changed)), {}).items():
+            changed_last = dict(sorted(after.items(), key=lambda item: item[0] in changed))
+            for name, cards in self._pick(changed_last, {}, pinned).items():
                 if isinstance(cards, str) and (name in changed or name not in was_refused):
                     cause, _, remedy = cards.rpartition("; ")
                     raise Refused(f"{name}: gpu: {cause}. {remedy[:1].upper()}{remedy[1:]}.")

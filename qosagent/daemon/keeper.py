@@ -12,7 +12,7 @@ from qosagent.daemon.tick import Tick
 from qosagent.model.wire import State
 from qosagent.state.journal import boot_id
 from qosagent.state.settings import CARVED
-from qosagent.state.store import FOREVER, Record, Stored
+from qosagent.state.store import FOREVER, MASTER, Record, Stored
 
 # How long a finding stands before the workload is looked at again.
 SOUGHT_S, BUSY_S, RESTING_S = 0.2, 1.0, 10.0
@@ -44,7 +44,8 @@ class Keeper:
             return age_s >= (SOUGHT_S if posting.place.state is State.WAITING else BUSY_S) * 0.9
         if name in self._tick.busy:
             return age_s >= BUSY_S
-        fleeting = posting.record.launched or posting.record.process or not posting.place.threads
+        record = posting.record
+        fleeting = (record.launched and not record.site) or record.process or not posting.place.threads
         return age_s >= (clamp(len(self._looked_at) / FLEETING_PER_S, BUSY_S / 2, RESTING_S) if fleeting else RESTING_S)
 
     def look(self, stored: Stored, urgent: frozenset[str] = frozenset()) -> None:
@@ -109,7 +110,7 @@ class Keeper:
     def has_ended(self, posting: Posting) -> bool:
         """Whether the program of a `qosctl run` is over."""
         record, place = posting.record, posting.place
-        if not record.launched:
+        if not record.launched or record.origin == MASTER:
             return False
         if isinstance(place, Absence) and place.state is State.PAUSED:
             place = self.resolver.resolve(record, False, None)

@@ -78,7 +78,7 @@ class Operations:
         }
 
     def status(self, name: str | None = None) -> Json:
-        launched = frozenset(n for n, record in self._registry.stored.records.items() if record.launched)
+        launched = frozenset(n for n, r in self._registry.stored.records.items() if r.launched and not r.site)
         if 0 < len(launched) <= 50 and self._registry.lock.acquire(timeout=0.05):  # a run that just ended is not shown
             try:
                 self._registry.refresh(launched)
@@ -131,7 +131,7 @@ class Operations:
         }
 
     def remove(self, name: str) -> Json:
-        self._registry.remove(name)
+        self._registry.remove(name, has_master=self._config().master is not None)
         return self._outcome([], [])
 
     def pause(self, name: str | None = None, seconds: float | None = None) -> Json:

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from qosagent.daemon import admission
 from qosagent.daemon.keeper import SOUGHT_S, Keeper
 from qosagent.daemon.tick import Tick
 from qosagent.launch import enclose
+from qosagent.launch.starter import Starter
 from qosagent.model.config import Config
 from qosagent.model.errors import Refused
 from qosagent.model.wire import Json
@@ -20,10 +21,17 @@ from qosagent.model.workload import Attach, Workload
 from qosagent.state import store
 from qosagent.state.journal import boot_id
 from qosagent.state.settings import LAUNCHED
-from qosagent.state.store import FILE, FOREVER, QOSCTL, Record, Stored
+from qosagent.state.store import FILE, FOREVER, MASTER, QOSCTL, Record, Stored
 from qosagent.uplink.crew import Crew
+from qosagent.uplink.crew_job import Means, NotYet
+
+SURVEY_S = 60.0  # from the start, for the GPUs to be found
 
 log = logging.getLogger(__name__)
+
+
+def _pinned(stored: Stored) -> dict[str, tuple[str, ...]]:
+    return {name: record.cards for name, record in stored.records.items() if record.cards}
 
 
 class Registry:
@@ -34,6 +42,8 @@ class Registry:
         self._keeper = keeper
         self._tick = tick
         self._dry_run = dry_run
+        self._started_at = time.monotonic()
+        tick.slicing.dealer.pinned = _pinned(self.stored)
 
     def serve(self) -> None:
         busy: frozenset[str] = frozenset()
@@ -66,6 +76,7 @@ class Registry:
                     raise
                 problems = [f"{self._state_dir} cannot be written, so this will not outlast a restart of the agent."]
         self.stored = stored
+        self._tick.slicing.dealer.pinned = _pinned(stored)
         self._keeper.look(stored, frozenset(urgent))
         self._keeper.tidy()
         return problems
@@ -79,7 +90,7 @@ class Registry:
         interfaces = {} if at_start else self._tick.shaping.interfaces  # floors that do not fit then show in the status
         stored = admission.admit(documents, origin, self.stored, self._tick.roster, self._keeper.resolver, interfaces)
         if not at_start:
-            self._tick.slicing.dealer.check(stored.workloads, self.stored.workloads)
+            self._tick.slicing.dealer.check(stored.workloads, self.stored.workloads, _pinned(stored))
         return stored
 
     def put(self, workloads: Sequence[Workload]) -> None:
@@ -94,9 +105,53 @@ class Registry:
             # A full disk must not keep the agent from starting; the files will say the same next time.
             self._commit(self._admit(documents, FILE, at_start), at_start, list(self.stored.records))
 
-    def remove(self, name: str) -> None:
+    def assigned(self) -> Mapping[str, Record]:
+        return {name: record for name, record in self.stored.records.items() if record.origin == MASTER}
+
+    def _cards(self, positions: Sequence[int]) -> tuple[str, ...]:
+        devices, backend = self._tick.slicing.devices, self._tick.slicing.dealer.config.backend
+        if all(0 <= position < len(devices) for position in positions):
+            return tuple(devices[position]["id"] for position in positions)
+        if not devices and backend != "none" and time.monotonic() < self._started_at + SURVEY_S:
+            raise NotYet("the node is still looking for its GPUs.")
+        raise Refused(f"gpu: it was given cards {list(positions)}, and this node has {len(devices)}.")
+
+    def hold(self, new: Record, gpus: Sequence[int]) -> None:
+        """Adds or changes one of the master's workloads. `gpus` are positions among the node's devices."""
+        name, tick = new.workload.name, self._tick
         with self.lock:
-            admission.check_origin(self.get(name), QOSCTL)
+            documents, resolver = [(new.workload, "")], self._keeper.resolver
+            stored = admission.admit(documents, MASTER, self.stored, tick.roster, resolver, tick.shaping.interfaces)
+            old = stored.records[name]
+            is_kept = old.site == new.site and len(old.cards) == len(gpus)  # positions shift when a card fails
+            cards = old.cards if is_kept else self._cards(gpus)
+            new = replace(new, process=old.process, paused_until=old.paused_until, model=old.model, cards=cards)
+            if new != self.stored.records.get(name):
+                stored = self._with(new)
+                tick.slicing.dealer.check(stored.workloads, self.stored.workloads, _pinned(stored))
+                self._commit(stored, despite_full_disk=True, urgent=[name])  # the master will say the same next time
+
+    def release(self, names: Sequence[str]) -> None:
+        with self.lock:
+            self._commit(self._without(list(self.assigned().keys() & names)), despite_full_disk=True)
+
+    def shim_environment(self, workload: Workload) -> dict[str, str]:
+        if workload.needs_the_shim:
+            self._tick.await_roster()  # which deals the cards
+        return self._tick.slicing.dealer.environment(workload)
+
+    def cpus(self) -> frozenset[int]:
+        return self._keeper.resolver.cpus
+
+    def starter(self) -> Starter:
+        resolver = self._keeper.resolver
+        return Starter(resolver.layout, resolver.systemd, cgroup_maker(self._tick, LAUNCHED), self.lock)
+
+    def remove(self, name: str, has_master: bool = True) -> None:
+        """A node that has left its master can be rid of the master's workloads."""
+        with self.lock:
+            if has_master or self.get(name).origin != MASTER:
+                admission.check_origin(self.get(name), QOSCTL)
             self._commit(self._without([name]))
 
     def pause(self, name: str | None, seconds: float | None) -> list[str]:
@@ -155,4 +210,4 @@ def cgroup_maker(tick: Tick, kind: str) -> Callable[[str], None]:
 
 
 def make_crew(registry: Registry, tick: Tick, config: Callable[[], Config], facts: Json) -> Crew:
-    return Crew()
+    return Crew(Means(registry, registry.starter(), config, facts["statsd"], facts["dry_run"]))

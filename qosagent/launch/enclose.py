@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from controllers.cpu.values import lineage
 from qosagent.cgroups import fs
-from qosagent.cgroups.layout import Layout
+from qosagent.cgroups.layout import Hierarchy, Layout
 from qosagent.model.errors import Refused
 
 _SCOPE_TIMEOUT_S = 10.0
@@ -16,10 +16,14 @@ def scope_name(name: str, pid: int) -> str:
 
 
 def into_cgroup(pid: int, path: str, layout: Layout, make_cgroup: Callable[[str], None]) -> None:
+    if any(next(hierarchy.threads(path), None) for hierarchy in layout.hierarchies):
+        raise Refused(f"{path} still holds an earlier program. Wait for it, or choose another name.")
+    join(pid, path, layout.hierarchies, make_cgroup)
+
+
+def join(pid: int, path: str, hierarchies: list[Hierarchy], make_cgroup: Callable[[str], None]) -> None:
     try:
-        for hierarchy in layout.hierarchies:
-            if next(hierarchy.threads(path), None):
-                raise Refused(f"{path} still holds an earlier program. Wait for it, or choose another name.")
+        for hierarchy in hierarchies:
             for part in lineage(path):
                 if not fs.inode(hierarchy.folder(part)):
                     make_cgroup(hierarchy.folder(part))

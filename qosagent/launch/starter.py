@@ -1,0 +1,75 @@
+"""The agent's half of launched work: says where it goes, and starts its supervisor outside the agent's cgroup."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import qosagent
+from qosagent.cgroups.layout import Layout
+from qosagent.launch import enclose
+from qosagent.launch.folder import Orders
+from qosagent.model.errors import Refused
+
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SUPERVISORS = "_supervisors"  # their cgroup on a host without systemd; no workload's name starts with "_"
+_MAIN = "import sys; sys.path.append(sys.argv[1]); from qosagent.launch.supervisor import main; main()"
+
+
+class Units(Protocol):
+    def cgroup_of(self, unit: str) -> str: ...
+    def start_service(self, unit: str, command: list[str]) -> None: ...
+
+
+class Starter:
+    def __init__(
+        self,
+        layout: Layout,
+        systemd: Units | None,
+        make_cgroup: Callable[[str], None],
+        lock: AbstractContextManager[Any],
+    ) -> None:
+        """While `lock` is held, nobody else uses `systemd` or removes empty cgroups."""
+        self._layout, self._systemd, self._make_cgroup, self._lock = layout, systemd, make_cgroup, lock
+        self._hierarchies = list({h.mount: h for h in (*layout.hierarchies, layout.memory) if h}.values())
+        self._children: list[subprocess.Popen[bytes]] = []
+
+    def site(self, name: str, generation: int, cgroup_root: str) -> tuple[str, str | None, list[str]]:
+        """The `site`, `service` and `cgroups` of its orders."""
+        if not self._layout.hierarchies:
+            raise Refused("this node has no cgroups mounted, so it cannot start work. See qosctl doctor.")
+        if self._systemd is None:
+            path = f"{self._layout.relative(cgroup_root)}/{name}@{generation}"
+            return path, None, [hierarchy.folder(path) for hierarchy in self._hierarchies]
+        unit = f"qos-{name}:{generation}"
+        with self._lock:
+            path = f"{self._systemd.cgroup_of('system.slice')}/{unit}.scope"
+        return f"{unit}.scope", f"{unit}.service", [mount + path for mount in self._layout.mounts]
+
+    def start(self, folder: str, orders: Orders, task: str) -> None:
+        """`task` is `work`, or `clear` for what an earlier supervisor has left."""
+        package_root = os.path.dirname(os.path.dirname(qosagent.__file__))
+        command = [os.path.realpath(sys.executable), "-I", "-S", "-B", "-X", "utf8", "-c", _MAIN]
+        command += [package_root, folder, task]
+        with self._lock:
+            if self._systemd and orders.service:
+                self._systemd.start_service(orders.service, command)
+                return
+            nowhere = subprocess.DEVNULL
+            process = subprocess.Popen(
+                command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env={"PATH": PATH}, start_new_session=True
+            )
+            self._children.append(process)
+            path = f"{os.path.dirname(orders.site)}/{SUPERVISORS}"
+            try:
+                enclose.join(process.pid, path, self._hierarchies, self._make_cgroup)
+            except Refused:
+                process.kill()
+                raise
+
+    def reap(self) -> bool:
+        """Whether any supervisor that is the agent's own child is left."""
+        self._children = [process for process in self._children if process.poll() is None]
+        return bool(self._children)

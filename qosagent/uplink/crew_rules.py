@@ -1,0 +1,47 @@
+"""What the node makes of an assignment. It does not rely on the master's checks."""
+
+from qosagent.launch.program import ffmpeg_position
+from qosagent.model.cluster import Assignment, Need
+from qosagent.model.config import Config
+from qosagent.model.errors import Refused
+from qosagent.model.validation import validate
+from qosagent.model.workload import Workload
+
+
+def _with_floors(workload: Workload, floors: Need) -> Workload:
+    spec = workload.canonical()
+    for key, floor in (("cpu", round(floors.cpu, 3)), ("net", floors.net), ("gpu", round(floors.gpu, 3))):
+        section = getattr(workload, key)
+        if section is not None and (floor := min(floor, section.max or floor)) > (section.min or 0):
+            spec[key] = spec.get(key, {}) | {"min": f"{floor}bit" if key == "net" else floor}
+    command = list(workload.run.command) if workload.run else []
+    if (
+        "signal" not in spec
+        and workload.sla.rate
+        and not workload.sla.latencies
+        and ffmpeg_position(command) is not None
+    ):
+        spec["signal"] = {"ffmpeg": {}}  # as qosctl run does
+    return validate(Workload, spec)
+
+
+def workload_of(assignment: Assignment) -> Workload:
+    """The document to enforce."""
+    workload = validate(Workload, assignment.spec)
+    if workload.name != assignment.name:
+        raise Refused(f"name: the document is for {workload.name}, and the assignment for {assignment.name}.")
+    if assignment.confined and workload.attach:
+        raise Refused("attach: a tenant may not attach to what is on a node. Use run.")
+    if assignment.confined and workload.net.names_a_guest:
+        key = workload.net.given("device", "address")[0]
+        raise Refused(f"net.{key}: a tenant may not shape traffic that is not its own. Leave it out.")
+    if workload.run and (workload.run.image or workload.run.runtime):
+        raise Refused("run.image: this version starts no containers. Give only a command that is on the node.")
+    return _with_floors(workload, assignment.floors)
+
+
+def check_launch(config: Config, dry_run: bool) -> None:
+    if dry_run:
+        raise Refused("the node's agent is on a dry run, so it starts nothing. Start it without --dry-run.")
+    if not (config.master and config.master.allow_launch):
+        raise Refused("this node does not start work. Set master.allow_launch in its agent's configuration.")
