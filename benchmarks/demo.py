@@ -1,4 +1,4 @@
-"""A real Redis beside a CPU hog on one core, and requests beside iperf3 on one link: unmanaged, and with an SLA."""
+"""Redis beside a CPU hog, and requests beside iperf3, unmanaged and with an SLA. Then a master with three nodes."""
 
 import argparse
 import os
@@ -6,6 +6,7 @@ import statistics
 
 from benchmarks import net1, report
 from benchmarks.cpu1 import run_arm
+from benchmarks.demo_cluster import cluster
 from testbed.sandbox import CPUS
 
 LOAD = 0.45  # of the core, for Redis: near the half that it gets unmanaged
@@ -56,7 +57,7 @@ def network(seconds):
 
 
 def main():
-    parts = {"cpu": cpu, "net": network}
+    parts = {"cpu": cpu, "net": network, "cluster": lambda _: cluster()}
     parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
     parser.add_argument("--seconds", type=float, default=3, help="for each run")
     parser.add_argument("--only", choices=parts)

@@ -121,13 +121,16 @@ def test_a_rate_alone_is_sized_from_a_calibration(cluster, node, local):
 
 
 def test_unmanaged_use_and_the_floors_of_its_own_workloads_are_not_the_masters_to_give(cluster, node, local):
+    def is_counted():
+        reported = cluster.reported("n1")
+        unmanaged, used = reported["unmanaged"], reported["used"]
+        return unmanaged["cpu"] > 0.25 + 0.4 and unmanaged["memory"] == used["memory"] + (1 << 30)
+
     local("own", cpu={"min": 0.25}, memory="1Gi")
     hog = cluster.sandbox.group("unmanaged")
     hog.start(SPIN)
     try:
-        until(lambda: cluster.reported("n1")["unmanaged"]["cpu"] > 0.25 + 0.4, cluster.logs, 30)
-        reported = cluster.reported("n1")
-        assert reported["unmanaged"]["memory"] - reported["used"]["memory"] == 1 << 30
+        until(is_counted, lambda: cluster.reported("n1"), 30)
         refusal = cluster.master.submit("late", 409, cpu={"min": 0.5})
         assert [reason["cause"] for reason in refusal["reasons"]] == ["cpu"]
     finally:
