@@ -249,11 +249,24 @@ class Managed:
         """The settings for the signal helper, if the signal needs it."""
         record = self.posting.record
         signal, sla = record.workload.signal, record.workload.sla
-        if self.sensor is None or signal.kind in ("statsd", "frames") or (signal.ffmpeg and record.launched):
+        is_relayed = signal.ffmpeg and record.launched and not (signal.ffmpeg.path and record.workdir)
+        if self.sensor is None or signal.kind in ("statsd", "frames") or is_relayed:
             return None
-        folder = main.folder(self.sensor.binding.path)
-        extra = {"kind": signal.kind, "for_latency": bool(sla.latencies), "folder": folder}
-        return dict(getattr(signal, signal.kind)) | extra
+        binding = self.sensor.binding
+        folder = main.folder(binding.path)
+        settings = dict(getattr(signal, signal.kind))
+        settings |= {"kind": signal.kind, "for_latency": bool(sla.latencies), "folder": folder}
+        if record.confined:
+            settings["confined"] = {
+                "tenant": record.workload.tenant or "",
+                "account": record.account,
+                "workdir": record.workdir,
+                "folder": None if binding.loose_pid else folder,  # a cgroup that it shares is not its own
+                "unified": None if binding.loose_pid else binding.unified,
+            }
+        elif record.workdir and settings.get("path"):
+            settings["path"] = os.path.join(record.workdir, settings["path"])
+        return settings
 
 
 def _counters(binding: Binding) -> object:

@@ -27,15 +27,17 @@ class Routing:
         for name, managed in workloads.items():
             if managed.sensor is None or self._main is None:
                 continue
-            binding = managed.sensor.binding
+            binding, record = managed.sensor.binding, managed.posting.record
             by_path[binding.path] = name
             if binding.loose_pid:
                 by_pid[binding.loose_pid] = name
             if source := managed.source(self._main):
-                sources[f"{managed.source_key} {binding.path}"] = source, managed.meter.inbox
-            elif managed.posting.record.workload.signal.frames is None:
-                names = managed.posting.record.workload.signal.statsd or _DEFAULT_NAMES
-                routes[name] = Route(names.latency.encode(), names.work.encode(), managed.meter.inbox)
+                key = f"{managed.source_key} {binding.path} {record.workdir} {source.get('confined')}"
+                sources[key] = source, managed.meter.inbox
+            elif record.workload.signal.frames is None:
+                names = record.workload.signal.statsd or _DEFAULT_NAMES
+                tenant = (record.workload.tenant or "") if record.confined else None
+                routes[name] = Route(names.latency.encode(), names.work.encode(), managed.meter.inbox, tenant)
         self._by_path, self._by_pid, self.statsd.routes = by_path, by_pid, routes
         self.pollers.follow(sources)
 

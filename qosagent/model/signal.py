@@ -8,7 +8,7 @@ from pydantic import AfterValidator, model_validator
 
 from qosagent.model.fields import FieldError, Seconds, Section, Text, Verbatim, between
 from qosagent.model.quantities import format_seconds
-from qosagent.model.selector import compile_pattern, parse_selector
+from qosagent.model.selector import check_pattern, parse_selector
 
 LOG_GROUPS = ("work", "latency", "latency_s", "latency_ms", "latency_us")
 
@@ -35,12 +35,12 @@ def _url(*schemes: str) -> AfterValidator:
 
 
 def _selector(text: str) -> str:
-    parse_selector(text)
+    parse_selector(text, check_pattern)
     return text
 
 
 def _pattern(text: str) -> str:
-    for group in compile_pattern(text).groupindex:
+    for group in check_pattern(text).groupindex:
         if group not in LOG_GROUPS:
             raise ValueError(f'the group name "{group}" means nothing here. Use one of {", ".join(LOG_GROUPS)}.')
     return text

@@ -1,7 +1,7 @@
 """The helper process, which does all the reading that can hang or spin: scrapes, probes and log patterns.
 
 It reads the full set of sources as a line of JSON whenever that changes, writes a line for each report, and
-ends when its input does.
+ends when its input does. One runs as root for the administrator's workloads; `confined` starts one for each tenant.
 """
 
 import json
@@ -22,6 +22,7 @@ LOG_INTERVAL_S = 0.05
 PATTERN_BUDGET_S = 0.5  # of CPU time, for one pass over one log
 PATTERN_PENALTY_S = 60.0
 MOST_BUSY = 0.1  # the part of a core that one source may take
+TENANT_MOST_BUSY = 0.2  # and all of a tenant's together
 
 _output_lock = threading.Lock()
 
@@ -33,8 +34,11 @@ class _Source:
         self.is_log = settings["kind"] in ("log", "ffmpeg")
         self.dropped = threading.Event()
         self.due = 0.0
-        self._read = _reader(settings)
-        self._problem: str | None = None
+        self.most_busy = MOST_BUSY
+        self.is_confined = "confined" in settings
+        self._read = _confined_reader(settings) if self.is_confined else _reader(settings)
+        # A tenant's first report is always sent, to replace what was said of the helper before this one.
+        self._problem: str | None = "" if self.is_confined else None
         self._heard = False
 
     def poll(self) -> None:
@@ -45,7 +49,7 @@ class _Source:
             report = Report(problem=str(error))
         except Exception as error:  # one source's failure must not end the others
             report = Report(problem=f"the signal cannot be read: {error!r}")
-        self.due = max(self.due, started + self.interval_s, started + (time.thread_time() - cpu_s) / MOST_BUSY)
+        self.due = max(self.due, started + self.interval_s, started + (time.thread_time() - cpu_s) / self.most_busy)
         if (
             report.counts
             or report.work is not None
@@ -76,6 +80,24 @@ def _reader(settings: dict[str, Any]) -> Callable[[], Report]:
     return LogReader(lambda: settings["path"], settings["pattern"], settings["for_latency"]).read
 
 
+def _confined_reader(settings: dict[str, Any]) -> Callable[[], Report]:
+    from qosagent.signals.own_file import OwnFiles
+    from qosagent.signals.own_socket import OwnSocket
+    from qosagent.signals.probe import Probe
+    from qosagent.signals.prometheus import Scraper
+
+    bounds = settings["confined"]
+    if settings["kind"] in ("prometheus", "probe"):
+        own = OwnSocket(settings["url"], bounds["folder"], bounds["unified"])
+        if settings["kind"] == "probe":
+            return Probe(settings["url"], settings["timeout"], own).read
+        return Scraper(settings["url"], settings["latency"], settings["work"], own.connect).read
+    files, path = OwnFiles(bounds["workdir"]), settings["path"]
+    if settings["kind"] == "ffmpeg":
+        return LogReader(lambda: path or files.ffmpeg_output(bounds["folder"]), FRAME_PATTERN, False, files.pin).read
+    return LogReader(lambda: path, settings["pattern"], settings["for_latency"], files.pin).read
+
+
 def _follow_orders(sources: dict[str, _Source]) -> None:
     try:
         for line in sys.stdin:
@@ -86,6 +108,9 @@ def _follow_orders(sources: dict[str, _Source]) -> None:
                 sources[key] = source = _Source(key, wanted[key])
                 if not source.is_log:
                     threading.Thread(target=source.poll_until_dropped, daemon=True).start()
+            for source in sources.values():
+                if source.is_confined:
+                    source.most_busy = min(MOST_BUSY, TENANT_MOST_BUSY / len(sources))
     finally:
         os._exit(0)
 

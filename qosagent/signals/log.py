@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from qosagent.model.quantities import parse_seconds
@@ -12,14 +13,17 @@ from qosagent.signals.samples import Report, Unreadable, increase
 
 MAX_LINE_BYTES = 8192  # the rest of a longer line is not matched
 MAX_READ_BYTES = 1 << 20  # for each pass; a log that grows faster is skipped to its end
+NO_FFMPEG = "no ffmpeg in it writes progress to a file; add -progress FILE, or start it with qosctl run"
 _UNIT_AFTER = re.compile(r"\s*(?:[mµμun]?s(?:ec)?)\b", re.IGNORECASE)
+
+Pin = Callable[[str], AbstractContextManager[str]]  # from a path to the name by which it may be opened
 
 
 class Tail:
     """New lines, through rotation and truncation. A carriage return ends a line too, as in progress bars."""
 
-    def __init__(self, find_path: Callable[[], str]) -> None:
-        self._find_path = find_path
+    def __init__(self, find_path: Callable[[], str], pin: Pin) -> None:
+        self._find_path, self._pin = find_path, pin
         self._descriptor = -1
         self._identity: tuple[int, int] | None = None
         self._offset = 0
@@ -31,14 +35,15 @@ class Tail:
         first_look, self._first_look = self._first_look, False
         path = self._find_path()
         try:
-            status = os.stat(path)
-            if not stat.S_ISREG(status.st_mode):  # reading a pipe would steal from its reader
-                raise Unreadable(f"{path} is not a regular file; name one")
-            if (status.st_dev, status.st_ino) != self._identity:
-                self.close()
-                self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-                self._identity, self._offset = (status.st_dev, status.st_ino), status.st_size if first_look else 0
-                data += self._more()
+            with self._pin(path) as pinned:
+                status = os.stat(pinned)
+                if not stat.S_ISREG(status.st_mode):  # reading a pipe would steal from its reader
+                    raise Unreadable(f"{path} is not a regular file; name one")
+                if (status.st_dev, status.st_ino) != self._identity:
+                    self.close()
+                    self._descriptor = os.open(pinned, os.O_RDONLY | os.O_NONBLOCK)
+                    self._identity, self._offset = (status.st_dev, status.st_ino), status.st_size if first_look else 0
+                    data += self._more()
         except OSError as error:
             if not data:
                 raise Unreadable(f"{path} cannot be read: {error.strerror}; check the path") from None
@@ -68,8 +73,10 @@ class Tail:
 class LogReader:
     """A group counts up (`step (\\d+)`) or holds a latency; with no such group, each match is a unit of work."""
 
-    def __init__(self, find_path: Callable[[], str], pattern: str, for_latency: bool) -> None:
-        self._tail = Tail(find_path)
+    def __init__(
+        self, find_path: Callable[[], str], pattern: str, for_latency: bool, pin: Pin = contextlib.nullcontext
+    ) -> None:
+        self._tail = Tail(find_path, pin)
         self._pattern = re.compile(pattern)
         named = self._pattern.groupindex
         unnamed = next((n for n in range(1, self._pattern.groups + 1) if n not in named.values()), None)
@@ -117,4 +124,4 @@ def ffmpeg_output(cgroup_folder: str) -> str:
                 named = {"-": "pipe:1"}.get(named, named).replace("pipe:", f"/proc/{pid}/fd/")
                 if os.path.isfile(path := os.path.join(f"/proc/{pid}/cwd", named)):
                     return path
-    raise Unreadable("no ffmpeg in it writes progress to a file; add -progress FILE, or start it with qosctl run")
+    raise Unreadable(NO_FFMPEG)

@@ -1,4 +1,4 @@
-"""The agent's side of the helper process: starts it when a signal needs it, and delivers its reports."""
+"""The agent's side of the helper processes: starts them when a signal needs one, and delivers their reports."""
 
 import contextlib
 import json
@@ -7,23 +7,25 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections import defaultdict
 
 from qosagent.model.wire import Json, encode
 from qosagent.signals.inbox import Inbox
 from qosagent.signals.samples import Report
+from qosagent.signals.warden import Sources, Warden
 
 log = logging.getLogger(__name__)
 
 
 class Pollers:
     def __init__(self) -> None:
-        self._sources: Mapping[str, tuple[Json, Inbox]] = {}
+        self._sources: Sources = {}
+        self._wardens: dict[tuple[str, int, int], Warden] = {}  # by tenant, user and group
         self._changed = threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
         self._stopped = False
 
-    def follow(self, sources: Mapping[str, tuple[Json, Inbox]]) -> None:
+    def follow(self, sources: Sources) -> None:
         """Never blocks. A source keeps its place in a log, and its connection, for as long as its key stays."""
         changed = sources.keys() != self._sources.keys()
         self._sources = sources
@@ -33,7 +35,10 @@ class Pollers:
     def serve(self) -> None:
         while self._changed.wait() and not self._stopped:
             self._changed.clear()
-            if not self._sources:
+            sources = self._sources
+            self._confine({key: source for key, source in sources.items() if "confined" in source[0]})
+            trusted = {key: settings for key, (settings, _) in sources.items() if "confined" not in settings}
+            if not trusted:
                 self._end_helper()
                 continue
             with contextlib.suppress(BrokenPipeError):  # its reader notices, and asks for another
@@ -44,8 +49,25 @@ class Pollers:
                     )
                     threading.Thread(target=self._deliver, args=(self._process,), daemon=True).start()
                 assert self._process.stdin
-                self._process.stdin.write(encode({key: source[0] for key, source in self._sources.items()}))
+                self._process.stdin.write(encode(trusted))
                 self._process.stdin.flush()
+
+    def _confine(self, sources: Sources) -> None:
+        """Tenants that share an account still have a helper each, so that one's pattern does not cost the other."""
+        wanted: dict[tuple[str, int, int], dict[str, tuple[Json, Inbox]]] = defaultdict(dict)
+        for key, (settings, inbox) in sources.items():
+            uid, gid = settings["confined"]["account"] or (0, 0)
+            if uid:
+                wanted[settings["confined"]["tenant"], uid, gid][key] = settings, inbox
+            else:
+                inbox.put(Report(problem="a tenant's signal is read as its workload's user, and it has none but root"))
+        for owner in self._wardens.keys() - wanted.keys():
+            self._wardens.pop(owner).stop()
+        for owner, own in wanted.items():
+            if owner in self._wardens:
+                self._wardens[owner].sources = own
+            else:
+                self._wardens[owner] = Warden(owner[1], owner[2], own)
 
     def _deliver(self, process: "subprocess.Popen[bytes]") -> None:
         assert process.stdout
@@ -70,4 +92,6 @@ class Pollers:
 
     def stop(self) -> None:
         self._stopped = True
+        for warden in list(self._wardens.values()):
+            warden.stop()
         self._end_helper()

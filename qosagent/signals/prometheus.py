@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from qosagent.model.selector import Selector, parse_selector
 from qosagent.signals.samples import Report, Unreadable, increase
-from qosagent.signals.web import Page
+from qosagent.signals.web import Connect, Page
 
 TIMEOUT_S = 5.0
 POINTS_PER_BUCKET = 16  # a bucket's samples are spread evenly over it, as histogram_quantile assumes
@@ -27,8 +27,8 @@ def _select(lines: list[str], selector: Selector, name: str) -> Series:
 
 
 class Scraper:
-    def __init__(self, url: str, latency: str | None, work: str | None) -> None:
-        self._page = Page(url, TIMEOUT_S)
+    def __init__(self, url: str, latency: str | None, work: str | None, connect: Connect | None = None) -> None:
+        self._page = Page(url, TIMEOUT_S, connect)
         self._latency = parse_selector(latency) if latency else None
         self._work = parse_selector(work) if work else None
         self._before: dict[object, float] | None = None

@@ -14,12 +14,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from qosagent.signals.allowance import Allowance
 from qosagent.signals.inbox import Inbox
 from qosagent.signals.samples import Report, count_milliseconds
 
 MAX_DATAGRAM_BYTES = 65_536
 OWNER_TTL_S = 0.5
 BUDGET_S, BUDGET_PERIOD_S = 0.015, 0.05  # the CPU time that a flood may take, and in how long
+TENANT_CORES, TENANT_BURST_S = 0.1, 0.1  # of that, for parsing one tenant's; the rest is dropped unread
 ROUND_DATAGRAMS = 100
 LONG_QUEUE = 512  # datagrams; what systemd sets for the whole host
 NAP_S = 0.01  # lets datagrams gather: waking this thread for each would cost the sender more than the send itself
@@ -36,6 +38,7 @@ class Route:
     latency: bytes
     work: bytes
     inbox: Inbox
+    tenant: str | None = None  # of a confined workload
 
 
 @lru_cache(maxsize=256)
@@ -96,6 +99,7 @@ class Listener:
         self.lines = self.ignored_lines = self.stray_datagrams = 0
         self._owner_of = owner_of
         self._owners: dict[int, str | None] = {}
+        self._allowances: dict[str, Allowance] = defaultdict(lambda: Allowance(TENANT_CORES, TENANT_BURST_S))
         self._socket, self._may_nap = _open_socket()
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         with contextlib.suppress(FileNotFoundError):
@@ -140,7 +144,14 @@ class Listener:
         if route is None:
             self.stray_datagrams += len(datagrams)
             return
+        allowance = None if route.tenant is None else self._allowances[route.tenant]
+        if allowance and allowance.wait_s():
+            self.ignored_lines += len(datagrams)  # at least
+            return
+        cpu_s = time.thread_time() if allowance else 0.0
         report, used, ignored = parse(b"\n".join(datagrams), route.latency, route.work)
+        if allowance:
+            allowance.spend(time.thread_time() - cpu_s)
         self.lines += used
         self.ignored_lines += ignored
         if report.counts or report.work is not None:

@@ -1,0 +1,70 @@
+"""The helper for one tenant: it becomes the workloads' user before it reads its first order."""
+
+import ctypes
+import importlib
+import os
+import resource
+import signal
+import sys
+import threading
+from pathlib import Path
+
+MOST_MEMORY_BYTES = 256 << 20
+MOST_DESCRIPTORS = 4096
+STACK_BYTES = 512 << 10  # for each source's thread; stacks count as memory
+
+# The user may be unable to read the installation, so what would be imported on first use is imported before.
+_NEEDED = (
+    *(f"qosagent.signals.{name}" for name in ("helper", "own_file", "own_socket", "probe", "prometheus")),
+    *("encodings.idna", "encodings.utf_8_sig", "encodings.latin_1", "ssl", "unicodedata", "warnings"),
+)
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 1, 4, 38
+_CAPABILITY_VERSION_3 = 0x20080522
+
+
+def _call(function: str, *arguments: object) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
+        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
+
+
+def _prctl(option: int, value: int) -> None:
+    _call("prctl", option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def _become(uid: int, gid: int) -> None:
+    Path("/proc/self/oom_score_adj").write_text("1000")  # the agent's protection is inherited
+    for kind, most in (
+        (resource.RLIMIT_DATA, MOST_MEMORY_BYTES),
+        (resource.RLIMIT_NOFILE, MOST_DESCRIPTORS),
+        (resource.RLIMIT_CORE, 0),
+        (resource.RLIMIT_NICE, 0),
+        (resource.RLIMIT_RTPRIO, 0),
+    ):
+        hard = resource.getrlimit(kind)[1]
+        resource.setrlimit(kind, (most if hard == resource.RLIM_INFINITY else min(most, hard),) * 2)
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    os.setgroups([])
+    os.setresgid(gid, gid, gid)
+    os.setresuid(uid, uid, uid)
+    # Secure bits can make capabilities outlast the change of user, and inheritable ones always do.
+    _call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)())
+    # A change of user resets these two.
+    _prctl(_PR_SET_DUMPABLE, 0)  # so that the user cannot trace it, or take its pipes
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a stopped helper would not notice the end of its input
+
+
+def main() -> None:
+    os.setpriority(os.PRIO_PROCESS, 0, max(0, os.getpriority(os.PRIO_PROCESS, 0)))
+    uid, gid = map(int, sys.argv[1:])
+    helper, *_ = map(importlib.import_module, _NEEDED)
+    try:
+        _become(uid, gid)
+    except OSError as error:
+        sys.exit(f"a signal helper cannot become user {uid}: {error}. The agent needs CAP_SETUID and CAP_SETGID.")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # the agent's log is not the tenant's to write
+    threading.stack_size(STACK_BYTES)
+    helper.main()
+
+
+if __name__ == "__main__":
+    main()
