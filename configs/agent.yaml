@@ -36,3 +36,7 @@
 
 # An example. What is spare is shared by tenant first. A tenant that is not listed has weight 1.
 #tenants: {search: {weight: 2}}
+
+# An example. With `allow_launch`, the master may start programs here; `users` are the accounts that an administrator's
+# workloads may name. A tenant's are in `users` under its name in `tenants`. `ca_file` is for a private authority.
+# master: {url: "https://master:9467", token_file: /etc/qosagent/token, labels: {zone: a}, allow_launch: false}

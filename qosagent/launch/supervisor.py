@@ -22,6 +22,7 @@ from qosagent.model.errors import Refused
 DISMISS = signal.SIGUSR1  # stop the work, and clear up after it. SIGTERM keeps its working folder for the next boot.
 REREAD = signal.SIGHUP
 FIRST_REST_S, LONGEST_REST_S = 0.5, 60.0  # doubled after each run that was shorter than the longest
+MOST_BUSY = 0.05  # of a core for output, since that is not counted against the workload's cpu.max
 _KILLED = 128 + signal.SIGKILL
 _READ_BYTES = 1 << 16
 
@@ -96,11 +97,13 @@ class Supervisor:
     def _await(self, is_over: Callable[[], bool], seconds: float | None = None, every_s: float = 3600.0) -> None:
         deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
         while not is_over() and (left_s := deadline - time.monotonic()) > 0:
+            started_s = time.process_time()
             ready = select.select([self._bell, self._output], [], [], min(left_s, every_s))[0]
             if self._bell in ready:
                 os.read(self._bell, 4096)
             if self._output in ready:
                 self._relay()
+                time.sleep((time.process_time() - started_s) * (1 / MOST_BUSY - 1))
             if REREAD in self._told:
                 self._reread()
 

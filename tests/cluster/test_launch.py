@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import time
 from pathlib import Path
@@ -13,6 +14,9 @@ from hypothesis import strategies as st
 
 from qosagent.launch import output
 from qosagent.model.cluster import NOTICE_S
+from qosagent.model.config import Config
+from qosagent.model.errors import Refused
+from qosagent.uplink.crew_rules import check_launch
 from testbed.agent import Agent
 from testbed.cluster import SYSTEM_PYTHON, Cluster
 from testbed.lax_master import LaxMaster
@@ -188,14 +192,17 @@ def test_floors_and_changes_apply_without_a_restart_and_attached_work_is_never_s
 
 def test_signals_come_from_ffmpeg_and_from_a_log_in_the_working_folder(node):
     master, agent = node
-    command = "ffmpeg -v error -re -f lavfi -i color=size=16x16:rate=10 -t 60 -f null -".split()
+    command = shlex.split("ffmpeg -v error -re -f lavfi -i color=size=16x16:rate=10 -t 60 -f null -")
     master.assign("video", {"run": {"command": command}, "sla": {"rate": 5}, "signal": "ffmpeg"})
     signal_ = {"log": {"path": "steps.log", "pattern": "step"}}
     master.assign(
         "steps", sh("while sleep 0.1; do echo step >> steps.log; done") | {"sla": {"rate": 1}, "signal": signal_}
     )
     for name in ("video", "steps"):
-        until(lambda name=name: held(agent).get(name, {}).get("observed", {}).get("rate"), lambda: held(agent))
+        until(
+            lambda name=name: held(agent).get(name, {}).get("observed", {}).get("rate"),
+            lambda: [(w["name"], w["reason"]) for w in held(agent).values()],
+        )
     for name in ("video", "steps"):
         master.assign(name, None)
 
@@ -218,7 +225,7 @@ def test_work_outlives_the_agent_and_runs_again_after_a_reboot_only_on_the_maste
     master, agent = lax_node(box)
     agent.start()
     gate, runs = box.folder / "gate", box.folder / "state/runs"
-    chatty = sh(f"echo $$; until [ -e {gate} ]; do sleep 0.1; done; head -c 50M /dev/zero; echo end; exit 7")
+    chatty = sh(f"echo $$; until [ -e {gate} ]; do sleep 0.1; done; head -c 10M /dev/zero; echo end; exit 7")
     master.assign("chatty", chatty)
     for name in ("service", "orphan", "dropped"):
         master.assign(name, sh("echo $$; exec sleep 600") | {"cpu": {"max": 0.1}})
@@ -275,13 +282,14 @@ def test_work_gets_the_cards_that_the_master_chose(box, monkeypatch):
     assert master.log("model").startswith("1 /") and "libqosgpu.so" in master.log("model")
 
 
-@pytest.mark.parametrize(("allowed", "flags", "said"), [(False, [], "allow_launch"), (True, ["--dry-run"], "dry run")])
-def test_nothing_starts_without_leave(box, allowed, flags, said):
-    master, agent = lax_node(box, {"allow_launch": allowed})
+def test_nothing_starts_without_leave_or_on_a_dry_run(box):
+    master, agent = lax_node(box, {"allow_launch": False})
     master.assign("job", sh("true"))
-    agent.start(*flags)
-    master.await_phase("job", "refused", said)
+    agent.start()
+    master.await_phase("job", "refused", "allow_launch")
     assert not (box.folder / "state/runs").exists()
+    with pytest.raises(Refused, match="dry run"):  # such an agent does not even join
+        check_launch(Config(master={"url": master.url, "allow_launch": True}), dry_run=True)
 
 
 @given(st.lists(st.binary(min_size=1, max_size=40) | st.none(), max_size=20), st.integers(0, 300))
