@@ -84,8 +84,8 @@ async def list_profiles(request: Request, limit: Limit = 100, cursor: Cursor = "
     context, who = allow(request, TENANT, READ_ONLY)
     key = schema.profiles.c.key
     query = sa.select(key, schema.profiles.c.knowledge).where(key > cursor).order_by(key).limit(limit + 1)
-    if who.tenant:  # "0" follows "/"
-        query = query.where(sa.or_(*(key.between(f"{tenant}/", f"{tenant}0") for tenant in ("", who.tenant))))
+    if who.tenant:  # "0" follows "/". PostgreSQL rejects the COLLATE that SQLAlchemy writes inside a BETWEEN.
+        query = query.where(sa.or_(*((key > f"{tenant}/") & (key < f"{tenant}0") for tenant in ("", who.tenant))))
     found = await context.read(lambda connection: connection.execute(query).all())
     following = found[limit - 1].key if len(found) > limit else None
     return bodies.reply({"items": [_profile(*row) for row in found[:limit]], "next": following})

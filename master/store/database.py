@@ -13,7 +13,7 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, OperationalError, SQLAlchemyError
 
 from qosagent.model.errors import BadInput, Refused
 
@@ -21,7 +21,12 @@ READERS = 4
 _MIGRATION_LOCK = 0x716F736D  # "qosm"
 _SQLITE = ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 67108864")
 # A master that hangs or is cut off loses the lock after 10 s, so that the others go on.
-_POSTGRESQL = ("idle_in_transaction_session_timeout = '10s'", "lock_timeout = '15s'")
+_POSTGRESQL = ("idle_in_transaction_session_timeout = '10s'", "lock_timeout = '11s'")
+# That timeout does not cover one that hangs in the middle of a statement, so whoever gives up waiting ends its session.
+_END_HUNG_HOLDER = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN pg_locks USING (pid)
+    WHERE datname = current_database() AND relation = to_regclass('head') AND mode = 'RowShareLock'
+    AND wait_event_type = 'Client' AND query_start < now() - interval '10s'"""
+_LOCK_TIMED_OUT = "55P03"
 _CONNECTING = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5", "keepalives_interval": "2"}
 
 
@@ -46,6 +51,7 @@ def _parse(text: str) -> sa.URL:
 class Database:
     def __init__(self, text: str, create: bool = True) -> None:
         url = _parse(text)
+        self._is_only_read = not create
         self.is_sqlite = url.drivername == "sqlite"
         self.name = str(url.database if self.is_sqlite else url.set(drivername="postgresql", query={}))
         if self.is_sqlite and not os.path.exists(self.name):
@@ -67,6 +73,8 @@ class Database:
         sa.event.listen(self.engine, "connect", self._prepare)
 
     def _prepare(self, connection: Any, _: object) -> None:
+        if self.is_sqlite and self._is_only_read:  # the journal mode is written into the file
+            return
         for setting in _SQLITE if self.is_sqlite else _POSTGRESQL:
             connection.execute(f"{'PRAGMA' if self.is_sqlite else 'SET'} {setting}")
         if not self.is_sqlite:
@@ -77,10 +85,16 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        with self.engine.begin() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
+        try:
+            with self.engine.begin() as connection:
+                if self.is_sqlite:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+        except OperationalError as error:
+            if getattr(error.orig, "sqlstate", None) == _LOCK_TIMED_OUT:
+                with self.engine.begin() as connection:
+                    connection.exec_driver_sql(_END_HUNG_HOLDER)
+            raise
 
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
