@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from controllers.numbers import clamp, smooth
 
-MARGIN = 1.1  # a little over what the adaptive policy aims at in steady running
+MARGIN = 1.06  # a little over what the adaptive policy aims at in steady running
 SPAN_S, SPANS = 0.75, 4  # use is summed in spans that end at a report, and judged over the last few
 KNOWN_AFTER_S = 2.0
 START_UP_S = 1.0  # is left out where no report says that the work has begun

@@ -47,12 +47,12 @@ def test_a_rate_needs_its_cost_times_its_target_whatever_it_gets_and_however_lon
     state = silent(Sizing(), FPS_30, 1.0, start_up_s)
     assert state.need is None
     state = frames(state, FPS_30, cost_s, exact * given_part, 4)
-    assert 1.03 * exact < state.need.cpu < 1.2 * exact
+    assert 1.02 * exact < state.need.cpu < 1.15 * exact
 
 
 def test_the_link_and_the_gpu_are_sized_in_the_same_way():
     need = frames(Sizing(), FPS_30, 0.005, 0.5, 4, bits=1e5, gpu_s=0.008).need
-    assert need == pytest.approx((0.165, 3.3e6, 0.264), rel=0.02)
+    assert need == pytest.approx((0.159, 3.18e6, 0.254), rel=0.02)
 
 
 def test_nothing_is_said_after_a_second_of_work():
@@ -61,15 +61,15 @@ def test_nothing_is_said_after_a_second_of_work():
 
 @pytest.mark.parametrize(("target", "cost_s", "batch"), [(Target(rate=0.1), 3.0, 1), (FPS_30, 0.01, 900)])
 def test_rare_reports_size_it_too(target, cost_s, batch):
-    assert frames(Sizing(), target, cost_s, 0.3, 200, batch).need.cpu == pytest.approx(0.33, rel=0.03)
+    assert frames(Sizing(), target, cost_s, 0.3, 200, batch).need.cpu == pytest.approx(0.318, rel=0.03)
 
 
 def test_a_need_rises_within_seconds_and_fades_over_minutes():
     state = frames(Sizing(), FPS_30, 0.005, 0.3, 400)
     state = frames(state, FPS_30, 0.01, 0.3, 4)
-    assert state.need.cpu > 0.32
+    assert state.need.cpu > 0.31
     state = frames(state, FPS_30, 0.005, 0.3, 20)
-    assert state.need.cpu > 0.3
+    assert state.need.cpu > 0.29
     assert frames(state, FPS_30, 0.005, 0.3, 1200).need.cpu < 0.18
 
 
