@@ -26,6 +26,7 @@ from qosagent.master_client import read_token
 from qosagent.model.errors import BadInput, Refused
 
 MIN_TOKEN_LENGTH = 16
+ACCEPTED_TOGETHER = 32  # libuv accepts one connection on a descriptor in each turn of its loop, however many wait
 KEEP_ALIVE_S = 75  # longer than the time between a node's reports
 
 log = logging.getLogger(__name__)
@@ -126,5 +127,5 @@ def serve(
         log.warning("tokens cross the network as plain text. Give --tls-cert and --tls-key")
     url = f"{'https' if tls[0] else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        runner.run(_Server(config, context, url).serve([listener]))
+        runner.run(_Server(config, context, url).serve([listener.dup() for _ in range(ACCEPTED_TOGETHER)]))
     database.engine.dispose()

@@ -16,7 +16,8 @@ TRIAL_CORES = 0.5  # for a target that nothing is known about, until its node ha
 
 @lru_cache(maxsize=256)
 def parsed(spec: str) -> Workload:
-    return Workload.model_validate(orjson.loads(spec))
+    """Without its signal, which does not bear on its size, and whose pattern can be slow to check."""
+    return Workload.model_validate(orjson.loads(spec) | {"signal": None})
 
 
 def _thousandths(amount: float | None) -> int:

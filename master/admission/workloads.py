@@ -129,7 +129,7 @@ def patch(books: Books, name: str, changes: Json, who: Identity, dry: bool) -> J
     ledger, row = books.ledger, visible(books.get(name), name, who)
     if row.finished_at is not None:
         raise Problem("finished", f"{name} has {row.state}. Delete it, and submit it again.")
-    old, new = sizing.parsed(row.spec), _valid(_merged(row.document, changes))
+    old, new = _valid(row.document), _valid(_merged(row.document, changes))
     _check_change(books, row, old, new, who)
     fields: dict[str, Any] = _from_document(new) | {"spec": dump(new.canonical())}
     if len(fields["spec"]) > 2 * MAX_BODY_BYTES:

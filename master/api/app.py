@@ -86,7 +86,7 @@ def build(context: Context) -> FastAPI:
         ),
     )
     for routes in (workloads, nodes, accounts):
-        app.include_router(routes.router)
+        app.router.routes += routes.router.routes  # include_router adds a layer to every request
 
     @app.get("/healthz", responses={200: {"model": shapes.Health}})
     async def health() -> Response:

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from master.admission.ledger import Identity, Ledger
 from master.admission.writer import Writer, is_an_outage
 from master.api.bell import Bell
+from master.api.limiter import Limiter
 from master.api.metrics import Metrics
 from master.problem import Problem, unavailable
 from master.store.database import READERS, Database, cause
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 class Context:
     def __init__(self, database: Database, ledger: Ledger) -> None:
-        self.ledger, self.bell = ledger, Bell()
+        self.ledger, self.bell, self.limiter = ledger, Bell(), Limiter()
         self.writer = Writer(database, ledger, self.bell.ring)
         self.metrics = Metrics(ledger, self.writer)
         self._database = database

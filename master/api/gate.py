@@ -1,52 +1,34 @@
 """What every request passes first: its token, and the rate limit. Plain ASGI, since Starlette's middleware is slow."""
 
-import time
-
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from master.admission.accounts import ADMIN, digest
+from master.admission.accounts import ADMIN, NODE, digest
 from master.admission.ledger import Identity
 from master.api.bodies import refusal
 from master.api.context import Context
 from master.problem import Problem
 
 ADMIN_FACTOR = 100
-BURST_S = 2.0
 FAILURES_PER_S = 20.0  # from one address
-MAX_BUCKETS = 100_000
 FILE_ADMIN = Identity("the administrator", ADMIN)
-
-
-class Limiter:
-    """A token bucket for each key, kept as the time at which it will be full again."""
-
-    def __init__(self) -> None:
-        self._full_at: dict[str, float] = {}
-
-    def allows(self, key: str, per_s: float, now: float) -> bool:
-        full_at = max(self._full_at.get(key, now), now) + 1 / per_s
-        if full_at - now > max(BURST_S, 1 / per_s):
-            return False
-        if len(self._full_at) >= MAX_BUCKETS:
-            self._full_at.clear()
-        self._full_at[key] = full_at
-        return True
 
 
 class Gate:
     def __init__(self, app: ASGIApp, context: Context, admin_token: str, requests_per_s: float) -> None:
         self._app, self._context, self._per_s = app, context, requests_per_s
         self._admin = digest(admin_token.encode())
-        self._limiter = Limiter()
+        self._limiter = context.limiter
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["qos.context"] = self._context
         if scope["type"] == "http" and scope["path"].startswith(("/v1", "/metrics")):
             try:
-                scope["qos.identity"] = await self._identify(scope)
+                who = scope["qos.identity"] = await self._identify(scope)
             except Problem as problem:
                 self._context.metrics.refusals[problem.kind] += 1
                 return await refusal(problem)(scope, receive, send)
+            if scope["method"] == "GET" and who.role in (ADMIN, NODE):
+                await self._context.bell.hold_back(scope, who.node)
         return await self._app(scope, receive, send)
 
     async def _identify(self, scope: Scope) -> Identity:
@@ -55,7 +37,7 @@ class Gate:
         key = scope["qos.digest"] = digest(secret.strip()) if scheme.lower() == b"bearer" else ""
         who = FILE_ADMIN if key == self._admin else self._context.ledger.tokens.get(key)
         if who is None:
-            if not self._limiter.allows(f"from {(scope['client'] or [''])[0]}", FAILURES_PER_S, time.monotonic()):
+            if not self._limiter.allows(f"from {(scope['client'] or [''])[0]}", FAILURES_PER_S):
                 raise Problem("rate-limited", "too many requests from this address had no valid token. Mend the token.")
             if key:  # another master may have made it just now
                 who = await self._context.writer.do(lambda books: books.ledger.tokens.get(key))
@@ -63,6 +45,8 @@ class Gate:
             cause = "this token is not known, or was revoked" if key else "the request has no token"
             raise Problem("unauthorized", f"{cause}. Send a valid one, as Authorization: Bearer TOKEN.")
         per_s = self._per_s * (ADMIN_FACTOR if who.role == ADMIN else 1)
-        if not self._limiter.allows(who.name, per_s, time.monotonic()):
-            raise Problem("rate-limited", f"this token may send {per_s:g} requests a second. Slow down.")
+        if not self._limiter.allows(who.name, per_s):
+            raise Problem(
+                "rate-limited", f"this token may send {per_s:g} requests a second, or fewer costly ones. Slow down."
+            )
         return who

@@ -1,7 +1,6 @@
 """The routes for nodes: those that agents use, and those for administrators."""
 
 import asyncio
-import contextlib
 import hashlib
 import heapq
 from collections.abc import Awaitable, Callable
@@ -15,7 +14,9 @@ from master.admission import nodes, views
 from master.admission.accounts import READ_ONLY
 from master.admission.books import Books
 from master.api import bodies, shapes
+from master.api.bell import MAX_WAIT_S, Watch
 from master.api.context import allow
+from master.api.gate import FILE_ADMIN
 from master.api.shapes import Cursor, Limit, NamePath, NodeItem, gives
 from master.problem import Problem
 from master.store import schema
@@ -54,25 +55,21 @@ def _assignments(connection: sa.Connection, name: str) -> bytes:
 
 @router.get("/v1/nodes/{name}/assignments", **gives(404, s200=shapes.Assignments, s204=None))
 async def get_assignments(
-    request: Request, name: NamePath, known: str = "", wait: Annotated[float, Query(ge=0, le=30)] = 0
+    request: Request, name: NamePath, known: str = "", wait: Annotated[float, Query(ge=0, le=MAX_WAIT_S)] = 0
 ) -> Response:
     """All that the node is to run. 204 if that stays at the revision `known` for `wait` seconds."""
     context, who = allow(request, node=name)
-    with contextlib.suppress(TimeoutError):
-        deadline = asyncio.get_running_loop().time() + wait
-        while who.role == "admin" or request.scope["qos.digest"] in context.ledger.tokens:  # unless it was revoked
-            watch = context.bell.watch(name) if name in context.ledger.nodes else None
-            if watch is None or watch.revision != known:
-                items = await context.read(lambda connection: _assignments(connection, name))
-                revision = hashlib.blake2b(items, digest_size=12).hexdigest()
-                if watch:
-                    watch.revision = revision
-                if revision != known:
-                    return bodies.reply({"revision": revision, "items": orjson.Fragment(items)})
-            if watch is None or context.bell.is_closed:
-                break
-            async with asyncio.timeout_at(deadline):
-                await watch.rung.wait()
+    deadline = request.scope["qos.arrived_at"] + wait
+    while who is FILE_ADMIN or request.scope["qos.digest"] in context.ledger.tokens:  # unless it was revoked meanwhile
+        watch = context.bell.watch(name) if name in context.ledger.nodes else Watch()
+        if watch.revision != known:
+            items = await context.read(lambda connection: _assignments(connection, name))
+            watch.revision = hashlib.blake2b(items, digest_size=12).hexdigest()
+            if watch.revision != known:
+                return bodies.reply({"revision": watch.revision, "items": orjson.Fragment(items)})
+        if context.bell.is_closed or name not in context.ledger.nodes or asyncio.get_running_loop().time() >= deadline:
+            break
+        await watch.wait(deadline)
     return Response(status_code=204)
 
 

@@ -42,11 +42,12 @@ def _row(connection: sa.Connection, name: str, who: Identity) -> Row:
 async def submit(request: Request, queue: bool = False, dry_run: bool = False) -> Response:
     """201 once it is placed, 202 if it is queued, and 200 for the same document again."""
     context, who = allow(request, TENANT)
-    workload, spec = workloads.prepare(await bodies.read(request), who)
+    metered = context.limiter.metered
+    workload, spec = metered(who, workloads.prepare, await bodies.read(request), who)
     started, counted = time.perf_counter(), not dry_run
     try:
         status, item = await context.writer.do(
-            lambda books: workloads.submit(books, workload, spec, who, queue, dry_run), (workload.name,)
+            lambda books: metered(who, workloads.submit, books, workload, spec, who, queue, dry_run), (workload.name,)
         )
     except Problem:
         context.metrics.admissions["refused"] += counted
@@ -98,7 +99,9 @@ async def change_workload(request: Request, name: NamePath, dry_run: bool = Fals
     context, who = allow(request, TENANT)
     changes = await bodies.read(request)
     return bodies.reply(
-        await context.writer.do(lambda books: workloads.patch(books, name, changes, who, dry_run), (name,))
+        await context.writer.do(
+            lambda books: context.limiter.metered(who, workloads.patch, books, name, changes, who, dry_run), (name,)
+        )
     )
 
 

@@ -60,6 +60,9 @@ class Database:
             try:
                 Path(self.name).parent.mkdir(0o700, parents=True, exist_ok=True)
                 Path(self.name).touch(0o600)  # workloads' environments hold secrets
+                if os.geteuid() == 0:  # a restore by root is for the service's own user
+                    folder = Path(self.name).parent.stat()
+                    os.chown(self.name, folder.st_uid, folder.st_gid)
             except OSError as error:
                 raise Refused(f"cannot make {self.name}: {error.strerror}. Name another with --db.") from None
         self.engine = sa.create_engine(

@@ -181,3 +181,9 @@ def test_bad_flags_are_explained(tmp_path, flags, code, words):
     usual = ["--listen", "127.0.0.1:0", "--db", "sqlite:///master.db", "--token-file", "token"]
     done = subprocess.run([BIN / "qosmaster", "serve", *usual, *flags], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (code, True, False), done.stderr
+
+
+def test_a_tenant_whose_requests_are_costly_is_slowed_long_before_the_rate_limit(master):
+    token, wide = master.new_token("costly", "tenant", tenant="lab"), dict.fromkeys(map(str, range(4000)), 0)
+    statuses = (master.request("POST", "/v1/workloads", wide, token).status for _ in range(300))
+    assert 429 in statuses

@@ -1,0 +1,141 @@
+"""Two masters' decisions on one database, in one process and on a simulated clock, with commits that fail."""
+
+import collections
+import contextlib
+import random
+from functools import partial
+
+import numpy as np
+import pytest
+
+from master.admission import accounts, nodes, queue, workloads
+from master.admission.books import Books
+from master.admission.ledger import Identity, Ledger
+from master.admission.tenancy import Limits
+from master.admission.upkeep import Upkeep
+from master.placement.kube import Kube
+from master.placement.placer import Placer
+from master.problem import Problem
+from master.store.database import Database
+from qosagent.model.cluster import Report
+
+ADMIN = Identity("admin", "admin")
+CAPACITY = {"cpu": 4, "memory": "8Gi", "gpus": [{"model": "A10", "memory": "8Gi"}] * 2}
+
+
+class CommitFailed(Exception):
+    pass
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.database, self.now = Database(f"sqlite:///{folder}/master.db"), 1e9
+        with self.database.writing() as connection:
+            self.database.migrate(connection)
+
+    def transact(self, ledger, *operations, fails=False):
+        try:
+            with self.database.writing() as connection:
+                ledger.lock(connection)
+                books = Books(ledger, connection, self.now)
+                for operation in operations:
+                    with contextlib.suppress(Problem):
+                        operation(books)
+                queue.advance(books)
+                head, rows = books.close(False), books.select()
+                if fails:
+                    raise CommitFailed
+        except CommitFailed:
+            ledger.in_doubt.add(vars(books.touched))
+            return None
+        ledger.version, ledger.stamp = head
+        return rows
+
+
+def new_ledger():
+    return Ledger(Placer(Kube()), 45)
+
+
+def submit(name, **document):
+    return lambda books: workloads.submit(
+        books, *workloads.prepare({"name": name, **document}, ADMIN), ADMIN, True, False
+    )
+
+
+def report(node, **said):
+    return lambda books: nodes.hear(books, node, Report.model_validate({"capacity": CAPACITY} | said))
+
+
+def any_operation(rng, rows):
+    name, node, tenant = f"w{rng.randrange(25)}", f"n{rng.randrange(4)}", rng.choice("ab")
+    sizes = {"cpu": {"min": rng.choice([0.3, 1, 3])}, "priority": rng.choice([0, 100, 200])}
+    document = sizes | {"tenant": tenant, "preemptible": rng.random() < 0.5, "sla": {"rate": 30}, "profile": "p"}
+    document |= rng.choice([{}, {"memory": "3Gi"}, {"gpu": {"min": 0.4, "count": rng.choice([1, 2]), "memory": "3Gi"}}])
+    phases, need = ["running"] * 8 + ["succeeded", "refused"], {"cpu": rng.random() * 2, "gpu": rng.random()}
+    own = [row for row in rows if row.node == node]
+    progress = [{"name": r.name, "generation": r.generation, "phase": rng.choice(phases), "need": need} for r in own]
+    limits, action = Limits(quota={"cpu": rng.choice([4, 20])}), rng.choice(["cordon", "drain", *["uncordon"] * 4])
+    choices = {
+        submit(name, **document): 8,
+        lambda books: workloads.patch(books, name, sizes, ADMIN, False): 3,
+        lambda books: workloads.delete(books, name, ADMIN): 5,
+        report(node, workloads=progress, labels={"rack": rng.choice("aaab")}): 8,
+        lambda books: nodes.set_service(books, node, action, "admin"): 1,
+        lambda books: nodes.forget(books, node, "admin"): 0.5,
+        lambda books: accounts.set_limits(books, tenant, limits, "admin"): 0.5,
+    }
+    return rng.choices(list(choices), list(choices.values()))[0]
+
+
+def check(ledger, fresh, rows):
+    booked, tallies = collections.Counter(), collections.Counter()
+    for row in filter(lambda row: row.is_booked, rows):
+        booked.update({(row.node, "cpu"): row.cpu, (row.node, "memory"): row.memory})
+        tallies[row.tenant] += row.cpu
+        for card in row.booking.cards:
+            booked.update({(row.node, card, "share"): row.share, (row.node, card, "memory"): row.card_memory})
+    assert all(amount <= {"cpu": 4000, "share": 1000, "memory": 8 << 30}[key[-1]] for key, amount in booked.items())
+    assert all(tenant.tally["cpu"] == tallies[name] for name, tenant in ledger.tenants.items())
+    assert ledger.total("waiting") == sum(row.rank is not None for row in rows)
+    assert all(row.rank is not None for row in rows if row.state == "queued" or row.held)
+    assert {n: node.holder for n, node in ledger.nodes.items() if node.holder} == {
+        r.held: r.name for r in rows if r.held
+    }
+    assert ledger.nodes.keys() == fresh.nodes.keys()
+    for name in ledger.nodes:
+        ours, theirs = ledger.cluster.index[name], fresh.cluster.index[name]
+        assert ledger.cluster.reserved[0, ours] == booked[name, "cpu"]
+        for array in ("free", "evictable", "card_free", "held_rank", "cordoned"):
+            assert np.array_equal(getattr(ledger.cluster, array)[..., ours], getattr(fresh.cluster, array)[..., theirs])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_memory_agrees_with_the_database_and_nothing_is_booked_twice(tmp_path, seed):
+    rng, cluster, rows, states = random.Random(seed), Cluster(tmp_path), [], set()
+    masters = [(new_ledger(), Upkeep()) for _ in range(2)]
+    for _ in range(120):
+        cluster.now += rng.choice([0.1, 1, 4])
+        ledger, upkeep = rng.choice(masters)
+        batch = [upkeep, *(any_operation(rng, rows) for _ in range(rng.randint(1, 5)))]
+        if rng.random() < 0.05 and ledger.nodes:
+            batch.append(lambda books: books.ledger.nodes and nodes.lose(books, min(books.ledger.nodes)))
+        if (committed := cluster.transact(ledger, *batch, fails=rng.random() < 0.15)) is not None:
+            rows, fresh = committed, new_ledger()
+            with cluster.database.writing() as connection:
+                fresh.lock(connection)
+            check(ledger, fresh, rows)
+            states |= {row.state for row in rows}
+    assert states >= {"queued", "placed", "running", "succeeded"}
+
+
+def test_what_has_waited_long_enough_goes_before_a_higher_priority(tmp_path):
+    cluster, ledger, whole = Cluster(tmp_path), new_ledger(), {"cpu": {"min": 4}}
+    cluster.transact(ledger, report("n1"), submit("running", **whole), submit("patient", priority=90, **whole))
+    for minutes, name in ((9, "sooner"), (2, "later")):
+        cluster.now += 60 * minutes
+        cluster.transact(ledger, report("n1"), submit(name, priority=100, **whole))
+    order = ["running"]
+    for _ in range(3):
+        rows = cluster.transact(ledger, partial(workloads.delete, name=order[-1], who=ADMIN))
+        order += [row.name for row in rows if row.state == "placed"]
+    assert order == ["running", "sooner", "patient", "later"]
