@@ -3,9 +3,12 @@
 import json
 import stat
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from master.admission.ledger import Identity
+from master.api.limiter import Limiter
 from testbed.agent import BIN
 from testbed.master import Master
 
@@ -183,7 +186,15 @@ def test_bad_flags_are_explained(tmp_path, flags, code, words):
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (code, True, False), done.stderr
 
 
-def test_a_tenant_whose_requests_are_costly_is_slowed_long_before_the_rate_limit(master):
-    token, wide = master.new_token("costly", "tenant", tenant="lab"), dict.fromkeys(map(str, range(4000)), 0)
-    statuses = (master.request("POST", "/v1/workloads", wide, token).status for _ in range(300))
-    assert 429 in statuses
+def test_a_tenant_whose_requests_are_costly_gets_a_quarter_of_the_masters_time(monkeypatch):
+    def work():
+        clock.busy_s += 0.05
+
+    clock = SimpleNamespace(now=0.0, busy_s=0.0, monotonic=lambda: clock.now, thread_time=lambda: clock.busy_s)
+    monkeypatch.setattr("master.api.limiter.time", clock)
+    limiter, who = Limiter(), Identity("costly", "tenant", tenant="lab")
+    for step in range(10_000):
+        clock.now = step / 100
+        if limiter.allows(who.name, 200):
+            limiter.metered(who, work)
+    assert clock.busy_s == pytest.approx(25, rel=0.05)
