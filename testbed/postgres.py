@@ -1,0 +1,94 @@
+"""A real PostgreSQL of our own, run as nobody, on a Unix socket in the sandbox's folder."""
+
+import itertools
+import pwd
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import psycopg
+
+from testbed.waiting import PATIENCE, until
+
+UNPACKED = Path(__file__).parent.parent / ".cache/postgres"
+SETTINGS = {
+    "listen_addresses": "",
+    "fsync": "off",  # only processes are killed here, and the kernel keeps what they wrote
+    "jit": "off",
+    "shared_buffers": "32MB",
+    "dynamic_shared_memory_type": "mmap",  # so that nothing is left in /dev/shm
+}
+_SIGNALS = {"fast": signal.SIGINT, "immediate": signal.SIGQUIT}  # the second is a crash, and needs recovery
+_serial = itertools.count()
+
+
+def _programs(folder):
+    """What was unpacked is copied, since the checkout may be closed to other users."""
+    root = Path("/")
+    if UNPACKED.exists():
+        root = shutil.copytree(UNPACKED, folder / "programs", True, shutil.ignore_patterns("bitcode", "locale", "man"))
+    found = [program.parent for program in root.glob("usr/lib/postgresql/*/bin/postgres")]
+    assert found, "PostgreSQL is missing. scripts/test and scripts/benchmark unpack it."
+    return max(found, key=lambda programs: float(programs.parent.name))
+
+
+class Postgres:
+    def __init__(self, sandbox, **settings):
+        self.folder = sandbox.folder / f"postgres-{next(_serial)}"
+        self.log_path, self.process = self.folder / "log", None
+        self._group, self._settings = sandbox.group(self.folder.name), SETTINGS | settings
+        user = pwd.getpwnam("nobody")  # it refuses root, and initdb refuses a uid without a name
+        self._as_user = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
+        self.folder.mkdir(0o700)
+        shutil.chown(self.folder, user.pw_uid, user.pw_gid)
+        self._programs = _programs(self.folder)
+        flags = ["--no-sync", "--auth=trust", "--username=qos", "--encoding=UTF8", "--locale=C"]
+        command = [*self._as_user, self._programs / "initdb", *flags, "data"]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        sandbox.cleanups.callback(self._end)
+
+    def start(self):
+        settings = [f"--{name}={value}" for name, value in self._settings.items()]
+        command = [*self._as_user, self._programs / "postgres", "-D", "data", "-k", self.folder, *settings]
+        with self.log_path.open("a") as log:
+            self.process = self._group.start(command, None, cwd=self.folder, stderr=log, start_new_session=True)
+        until(self._answers, self.log, 60)
+        return self
+
+    def _answers(self):
+        assert self.process.poll() is None, self.log()
+        try:
+            return self.sql("SELECT 1")
+        except psycopg.OperationalError:
+            return False
+
+    def stop(self, mode="fast"):
+        self.process.send_signal(_SIGNALS[mode])
+        self.process.wait(60 * PATIENCE)
+
+    def restart(self, mode="fast"):
+        self.stop(mode)
+        self.start()
+
+    def _end(self):
+        if self.process and self.process.poll() is None:
+            self.stop("immediate")
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def url(self, name="postgres"):
+        return f"postgresql://qos@/{name}?host={self.folder}"
+
+    def sql(self, statement, url=None):
+        with psycopg.connect(url or self.url(), autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def new_database(self):
+        """The URL of an empty one. It sorts as English does, like most, and so not as Python and SQLite do."""
+        name = f"qos{next(_serial)}"
+        self.sql(f"CREATE DATABASE {name} TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'")
+        return self.url(name)
