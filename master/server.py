@@ -19,6 +19,7 @@ from master.admission.ledger import Ledger
 from master.api import app
 from master.api.context import Context
 from master.api.gate import Gate
+from master.api.protocol import Protocol
 from master.store.database import Database
 from qosagent import __version__
 from qosagent.cli import notify
@@ -109,7 +110,7 @@ def serve(
     context = Context(database, ledger)
     config = uvicorn.Config(
         Gate(app.build(context), context, token, per_s),
-        http="httptools",
+        http=Protocol,
         ws="none",
         lifespan="on",
         log_config=None,

@@ -15,7 +15,7 @@ from qosagent.model.document import MAX_DEPTH
 from qosagent.model.wire import Json
 
 MAX_VALUES = 5000  # in any body but a node's report
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 413: {"Connection": "close"}, 429: {"Retry-After": "1"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
 def reply(value: object, status: int = 200) -> Response:

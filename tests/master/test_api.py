@@ -1,6 +1,7 @@
 """Tokens, roles, limits and the shape of errors."""
 
 import json
+import socket
 import stat
 import subprocess
 from types import SimpleNamespace
@@ -127,10 +128,17 @@ def test_a_node_speaks_only_for_itself(master):
         pytest.param(b"[" * 100_000, 422, "not JSON", id="deeper"),
         pytest.param(b'{"name":[' + b"0," * 6000 + b"0]}", 413, "too many", id="wide"),
         pytest.param(b" " * 140_000, 413, "128 KiB", id="large"),
+        pytest.param(b" " * 20_000_000, 413, "128 KiB", id="huge"),
     ],
 )
 def test_a_bad_body_is_refused_with_its_cause(master, body, status, words):
     assert words in master.call("POST", "/v1/workloads", body, status)["detail"]
+
+
+def test_an_endless_header_is_cut_off(master):
+    with socket.create_connection(master.listen.split(":"), 10) as connection, pytest.raises(ConnectionError):
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nX-Long: " + b"x" * 30_000_000)
+    master.call("GET", "/healthz")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
