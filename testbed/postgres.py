@@ -12,6 +12,7 @@ import psycopg
 from testbed.waiting import PATIENCE, until
 
 UNPACKED = Path(__file__).parent.parent / ".cache/postgres"
+SERVER = "usr/lib/postgresql/*/bin/postgres"
 SETTINGS = {
     "listen_addresses": "",
     "fsync": "off",  # only processes are killed here, and the kernel keeps what they wrote
@@ -26,9 +27,9 @@ _serial = itertools.count()
 def _programs(folder):
     """What was unpacked is copied, since the checkout may be closed to other users."""
     root = Path("/")
-    if UNPACKED.exists():
+    if UNPACKED.exists() and not any(root.glob(SERVER)):
         root = shutil.copytree(UNPACKED, folder / "programs", True, shutil.ignore_patterns("bitcode", "locale", "man"))
-    found = [program.parent for program in root.glob("usr/lib/postgresql/*/bin/postgres")]
+    found = [program.parent for program in root.glob(SERVER)]
     assert found, "PostgreSQL is missing. scripts/test and scripts/benchmark unpack it."
     return max(found, key=lambda programs: float(programs.parent.name))
 
