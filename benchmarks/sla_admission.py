@@ -11,7 +11,7 @@ from collections import defaultdict
 from benchmarks import report
 from testbed.agent import Agent
 from testbed.cluster import Cluster
-from testbed.sandbox import CONTENDED_CPU, Sandbox, tenant
+from testbed.sandbox import CONTENDED_CPU, Sandbox, cores_used, tenant
 from testbed.waiting import until
 
 FPS, TOLERANCE = 30, 0.02
@@ -118,9 +118,13 @@ def without_admission(profiles, seconds, seed):
             out = box.folder / f"w{index}.json"
             arguments = program(profile, start, start + lasted_s, "--seed", seed + index, "--out", out)
             running.append((group.start(tenant(*arguments), env=agent.env), profile, out))
+        time.sleep(max(0, start + START_UP_S - time.monotonic()))
+        noise = max(0.0, 1 - sum(cores_used(groups, 0.9 * seconds)))  # frame jobs take all that is left
         for process, _, _ in running:
             process.wait(lasted_s + 120)
-        return outcome(profiles, [seconds_met(profile, out, lasted_s) for _, profile, out in running])
+        return outcome(profiles, [seconds_met(profile, out, lasted_s) for _, profile, out in running]) | {
+            "noise": noise
+        }
 
 
 def most_held(admitted, refused, ours, seconds, seed):
@@ -128,14 +132,17 @@ def most_held(admitted, refused, ours, seconds, seed):
 
     A size that fails is tried twice, since a noisy run must not make the admission look better than it is.
     """
-    order = [*admitted, *sorted(refused, key=cores)]
+    order, failed = [*admitted, *sorted(refused, key=cores)], []
 
     def trial(count, tries=2):
+        noises = []
         for _ in range(tries):
             run = without_admission(order[:count], seconds, seed)
             print(f"  {count} workloads, {run['cores']:.2f} cores: {share_met(run):.1%} met", file=sys.stderr)
             if share_met(run) >= HELD:
                 return run
+            noises.append(run["noise"])
+        failed.append(min(noises))
         return None
 
     best = ours if share_met(ours) >= HELD else None
@@ -145,7 +152,7 @@ def most_held(admitted, refused, ours, seconds, seed):
         best = run
     for count in range(len(admitted), 0, -1)[:3]:  # the admission has failed anyway
         best = best or trial(count, 1)
-    return best or outcome([], [])
+    return (best or outcome([], [])) | {"noise": max(failed, default=0.0)}
 
 
 def main():
@@ -184,6 +191,8 @@ def main():
     targets.check("admitted workloads' seconds that met their SLA, %", 100 * share_met(totals), at_least=100 * HELD)
     shares = [mine["count"] / max(1, mine["count"], best["count"]) for mine, best in zip(ours, most, strict=True)]
     targets.check("admitted, of the most that can be held", statistics.mean(shares), at_least=0.85)
+    # A size that failed beside other work says nothing of what the core can hold.
+    targets.check("other work's share of the core where a size failed", max(report.column(most, "noise")), at_most=0.05)
     targets.exit()
 
 
