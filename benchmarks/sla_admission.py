@@ -64,6 +64,10 @@ def share_met(run):
 def learn_profiles(cluster):
     """One earlier run of each. The floor only lets them all start at once."""
     master, now = cluster.master, time.monotonic()
+    while (busy := cluster.reported("node")["unmanaged"]["cpu"]) > 0.5:
+        if time.monotonic() > now + 20:
+            sys.exit(f"error: other work takes {busy:.0%} of CPU {CONTENDED_CPU}. Run this on a quiet machine.")
+        time.sleep(0.5)
     for profile in COSTS_MS:
         run = {"command": cluster.tenant(*program(profile, now, now + 120))}
         document = {"name": profile, "profile": profile, "sla": sla(profile), "cpu": {"min": 0.01}, "run": run}
