@@ -169,10 +169,11 @@ class Ledger:
 
     def demand(self, row: Row, rank: float | None = None) -> Demand:
         document, index = row.document, self.cluster.index
+        pinned = {"node": row.node} if row.node and "attach" in document else {}
         return Demand(
             row.booking.counted,
             tuple(document["gpu"].get("models", ())) if row.card_count else (),
-            tuple(document.get("node_selector", {}).items()),
+            tuple((document.get("node_selector", {}) | pinned).items()),
             "run" in document,
             "best_effort" in document,
             row.evictable,

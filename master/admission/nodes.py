@@ -117,7 +117,7 @@ def forget(books: Books, name: str, by: str) -> None:
     if rows and books.now - node.heard_at < ledger.ready_s:
         raise Problem("in-use", f"{name} is running, and has workloads, such as {rows[0].name}. Drain it first.")
     for row in rows:
-        if "attach" in row.document:
+        if row.is_attached:
             placing.finish(books, row, State.FAILED, f"{name} was removed")
         else:
             placing.requeue(books, row, "queued", f"{name} was removed")

@@ -85,9 +85,10 @@ def preempt(books: Books, row: Row, plan: Plan) -> None:
 
 
 def requeue(books: Books, row: Row, kind: str, message: str, **fields: Any) -> None:
-    """Frees its reservation. It keeps the place in the queue that its age gives it."""
+    """Frees its reservation. It keeps the place in the queue that its age gives it, and its node if it is attached."""
     books.event(kind, message, row)
-    books.change(row, state=State.QUEUED, node=None, cards=None, sla=None, rank=rank_of(row), message=message, **fields)
+    node = row.node if row.is_attached else None
+    books.change(row, state=State.QUEUED, node=node, cards=None, sla=None, rank=rank_of(row), message=message, **fields)
     books.ledger.stirred = True
 
 
@@ -100,7 +101,7 @@ def finish(books: Books, row: Row, state: State, message: str, **fields: Any) ->
 
 def move_off(books: Books, row: Row) -> None:
     """It keeps its reservation until it has another. What was attached to cannot be moved."""
-    if "attach" not in row.document:
+    if not row.is_attached:
         books.change(row, rank=rank_of(row))
         books.ledger.stirred = True
 

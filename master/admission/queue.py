@@ -63,8 +63,8 @@ def visit(books: Books, after: Cursor | None, thorough: bool) -> Cursor | None:
 
 def _place(books: Books, row: Row, plan: placing.Plan) -> None:
     fields = placing.placed(books, row, plan.spot)
-    message = f"moved from {row.node} to {fields['node']}" if row.node else f"placed on {fields['node']}"
-    books.ledger.stirred |= bool(row.node or row.held)
+    message = f"moved from {row.node} to {fields['node']}" if row.is_booked else f"placed on {fields['node']}"
+    books.ledger.stirred |= bool(row.is_booked or row.held)
     placing.preempt(books, row, plan)
     books.change(row, message=message, **fields)
     books.event("placed", message, row)

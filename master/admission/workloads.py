@@ -113,7 +113,6 @@ def _check_change(books: Books, row: Row, old: Workload, new: Workload, who: Ide
     fixed = [name for name in _FIXED if getattr(old, name) != getattr(new, name)]
     if row.is_booked:
         fixed += [f"gpu.{n}" for n in ("count", "models") if getattr(old.gpu, n, None) != getattr(new.gpu, n, None)]
-        fixed += ["memory"] if old.run and old.memory != new.memory else []  # it is the running program's limit
     if fixed:
         raise Problem("invalid", f"{fixed[0]}: this cannot be changed. Delete the workload, and submit it again.")
     if row.confined:
@@ -148,7 +147,7 @@ def patch(books: Books, name: str, changes: Json, who: Identity, dry: bool) -> J
     changed = replace(row, **fields, **columns(amounts))
     if changed.rank is not None:
         changed.rank, changed.reasons = placing.rank_of(changed), None
-    if row.node:
+    if row.node and row.is_booked:
         before, node = charges(row), ledger.cluster.index[row.node]
         found = tenancy.over_quota(
             ledger, row.tenant, {r: amount - before[r] for r, amount in charges(changed).items()}

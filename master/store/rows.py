@@ -67,6 +67,11 @@ class Row:
         return document
 
     @property
+    def is_attached(self) -> bool:
+        """If so it never changes nodes: the same pid or unit is something else on another."""
+        return "attach" in self.document
+
+    @property
     def is_booked(self) -> bool:
         return self.state in BOOKED
 

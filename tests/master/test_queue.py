@@ -93,6 +93,20 @@ def test_preemption_takes_the_fewest_and_only_what_allows_it_at_a_lower_priority
     assert master.workload("n2-1")["node"] == "n2"
 
 
+def test_an_attached_workload_that_is_preempted_or_refused_is_not_given_to_another_node(master):
+    master.put_node("n1", cpu=1)
+    master.submit("attached", attach={"pid": 4242}, cpu={"min": 1}, preemptible=True, priority=0)
+    master.submit("urgent", cpu={"min": 1})
+    master.put_node("n2")
+    assert master.workload("attached")["state"] == "queued"
+    delete(master, "urgent")
+    item = master.workload("attached")
+    assert (item["state"], item["node"]) == ("placed", "n1")
+    refusal = {"name": "attached", "generation": item["generation"], "phase": "refused", "message": "no such process"}
+    master.put_node("n1", cpu=1, report={"workloads": [refusal]})
+    assert "no such process" in master.await_state("attached", "failed")["message"]
+
+
 def test_a_quota_counts_only_what_is_held(master):
     master.put_node("n1", cpu=8)
     master.call("PUT", "/v1/tenants/lab", {"quota": {"cpu": 2}})
