@@ -1,5 +1,6 @@
 """The agent's configuration file."""
 
+import posixpath
 import re
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -110,3 +111,8 @@ class Config(Section):
     gpu: GpuConfig = GpuConfig()
     tenants: dict[Name, TenantConfig] = {}
     master: MasterConfig | None = None
+
+    @property
+    def work_dir(self) -> str:
+        """Holds launched work's folders. It is beside state_dir, since only root may enter that."""
+        return f"{posixpath.normpath(self.state_dir)}-work"

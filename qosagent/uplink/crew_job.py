@@ -155,7 +155,7 @@ class Job:
         means, config = self._means, self._means.config()
         crew_rules.check_launch(config, means.dry_run)
         account = accounts.choose(workload, assignment.confined, config)
-        workdir = f"{Path(config.state_dir)}-work/{self.run.folder.name}"  # beside it, since only root may enter it
+        workdir = f"{config.work_dir}/{self.run.folder.name}"
         usual = {"PATH": PATH, "HOME": workdir, "USER": account.name, "LOGNAME": account.name, "LANG": "C.UTF-8"}
         site, service, cgroups = means.starter.site(self.name, self.generation, config.cgroup_root)
         orders = Orders(

@@ -28,7 +28,7 @@ def _links(node: Node) -> list[Json]:
 
 def _disk(node: Node) -> tuple[int, int]:
     """Where launched work has its folders: all of it, and what is not free for an unprivileged user."""
-    folder = Path(f"{Path(node.config().state_dir)}-work")
+    folder = Path(node.config().work_dir)
     usage = psutil.disk_usage(str(folder if folder.exists() else folder.parent))
     return usage.total, usage.total - usage.free
 
