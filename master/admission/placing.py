@@ -111,4 +111,4 @@ def stored_reasons(found: list[Reason]) -> str:
 
 
 def sentence(found: list[Reason]) -> str:
-    return ". ".join(f"{r.message} ({r.nodes} node{'s' * (r.nodes > 1)})" if r.nodes else r.message for r in found)
+    return "; ".join(f"{r.message} ({r.nodes} node{'s' * (r.nodes > 1)})" if r.nodes else r.message for r in found)

@@ -19,6 +19,7 @@ from master.problem import Problem, unavailable
 from qosagent import __version__
 from qosagent.model.cluster import Report
 from qosagent.model.errors import BadInput
+from qosagent.model.fields import not_a_name
 from qosagent.model.wire import Json
 from qosagent.model.workload import Workload
 
@@ -28,13 +29,20 @@ _FRONT_PAGE = """<!doctype html><meta charset="utf-8"><title>qosmaster</title>
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 
+def _bad_parameter(wrong: Json) -> str:
+    name, message = wrong["loc"][-1], f"{wrong['msg']}."
+    if wrong["type"] == "string_pattern_mismatch":
+        message = "give `next` from the page before." if name == "cursor" else not_a_name(wrong["input"])
+    return f"{name}: {message}"
+
+
 def _problem_for(request: Request, error: Exception) -> Problem:
     if isinstance(error, Problem):
         return error
     if isinstance(error, BadInput):
         return Problem("invalid", str(error))
     if isinstance(error, RequestValidationError):
-        return Problem("invalid", "\n".join(f"{wrong['loc'][-1]}: {wrong['msg']}." for wrong in error.errors()))
+        return Problem("invalid", "\n".join(map(_bad_parameter, error.errors())))
     if isinstance(error, HTTPException):
         kind = "method-not-allowed" if error.status_code == 405 else "not-found"
         return Problem(kind, f"there is no route {request.method} {request.url.path[:200]}. See /openapi.json.")

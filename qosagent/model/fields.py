@@ -45,11 +45,13 @@ class Section(BaseModel):
         return [name for name in names if getattr(self, name) is not None]
 
 
+def not_a_name(text: str) -> str:
+    return f"{text[:80]!r} is not a name. Write up to 63 letters, digits, '_', '.' or '-', from a letter or digit."
+
+
 def _name(text: str) -> str:
     if not re.fullmatch(NAME_PATTERN, text):
-        raise ValueError(
-            f"{text[:80]!r} is not a name. Write up to 63 letters, digits, '_', '.' or '-', from a letter or digit."
-        )
+        raise ValueError(not_a_name(text))
     return text
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from qosagent.master_client import MasterClient
+from testbed.lax_master import LaxMaster
 from testbed.sandbox import ROOT
 from testbed.waiting import until
 
@@ -242,6 +243,24 @@ def test_a_log_in_a_home_folder_is_read_from_inside_the_sandbox(unloaded):
     os.chown("/home/job.log", 12345, 12345)
     sh("qosctl set-sla plain --rate 0.01 --log /home/job.log --pattern done")
     until(lambda: sh("echo done >> /home/job.log") or status("plain")["observed"]["rate"])
+
+
+def test_launched_work_is_outside_the_sandbox_has_its_limits_and_outlives_the_agent(unloaded):
+    master, config = LaxMaster(), Path("/etc/qosagent/agent.yaml")
+    config.write_text(f"{CONFIG}master: {{url: '{master.url}', allow_launch: true}}\n")
+    sh("umask 077 && echo any > /etc/qosagent/token && systemctl kill -s HUP --kill-who=main qosagent")
+    script = "touch ran /tmp/ran && grep Seccomp: /proc/self/status && until [ -e /run/go ]; do sleep 1; done"
+    run = {"command": ["sh", "-c", f"{script}; exec tail /dev/zero"]}
+    master.assign("greedy", {"run": run, "memory": "32Mi", "cpu": {"max": 0.9}})
+    assert until(lambda: master.log("greedy"), lambda: master.progress).split() == ["Seccomp:", "0"]
+    scope = ROOT / "system.slice/qos-greedy:1.scope"
+    until(lambda: sh(f"cat {scope}/memory.max {scope}/cpu.max || true") == f"{32 << 20}\n90000 100000\n")
+    sh("systemctl restart qosagent && touch /run/go")
+    assert master.await_phase("greedy", "failed", "out of memory")["exit_code"] == 137
+    until(lambda: "qos-greedy" not in sh("systemctl list-units --all") and not Path("/var/lib/qosagent-work").exists())
+    config.write_text(CONFIG)
+    sh("rm /etc/qosagent/token && systemctl kill -s HUP --kill-who=main qosagent")
+    master.close()
 
 
 def test_a_reload_reports_a_bad_file_and_an_upgrade_that_adds_the_master_keeps_the_slas():
