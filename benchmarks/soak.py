@@ -162,12 +162,14 @@ class Soak:
         found = {}
         for name, kind in SERVICES.items():
             for copy in self.cluster.copies(name):
-                logged = copy.seconds()
+                logged, missed = copy.seconds(), 0
                 for second in range(int(copy.started_at) + START_UP_S, max(logged, default=0)):
                     count, worst = logged.get(second, (0, 0))
                     during = (f.kind for f in self.faults if f.start - 1 < second < f.end + f.settled_in_s)
                     is_met = count >= FPS * (1 - TOLERANCE) if kind == "rate" else count > 0 and worst <= P99_S
                     found.setdefault(next(during, None), []).append(is_met)
+                    missed += not is_met
+                print(f"{name} on {copy.node} ran for {len(logged)} s, and missed {missed}", file=sys.stderr)
         return found
 
     def repeats(self):

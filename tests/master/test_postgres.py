@@ -94,26 +94,23 @@ def test_a_master_that_wakes_with_a_stale_view_books_nothing_twice(pair, postgre
         sleeper.call("DELETE", f"/v1/workloads/{name}", status=204)
 
 
-def test_a_master_that_lost_its_session_in_the_middle_of_a_decision_books_nothing_twice(pair, postgres):
+def test_a_decision_that_was_cut_off_before_its_commit_leaves_no_booking(pair, postgres):
     awake, sleeper = pair
-    racers = Racers([sleeper], seed=5)
-    with psycopg.connect(awake.db) as obstacle, racers:
-        racers.await_replies(30)
+    for name in ("n1", "n2"):
+        sleeper.put_node(name, **CARD)
+    document = {"tenant": "red", "gpu": {"min": 1}, "node_selector": {"node": "n1"}}
+    with ThreadPoolExecutor() as pool, psycopg.connect(awake.db) as obstacle:
         obstacle.execute("LOCK TABLE tenants IN SHARE MODE")  # written once the decision has been made in memory
-        waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'relation'"
-        ((session,),) = until(lambda: postgres.sql(waiting))
+        doomed = pool.submit(sleeper.submit, "doomed", 503, **document)
+        ((session,),) = until(lambda: postgres.sql("SELECT pid FROM pg_stat_activity WHERE wait_event = 'relation'"))
         sleeper.process.send_signal(signal.SIGSTOP)
-        try:
-            postgres.sql(f"SELECT pg_terminate_backend({session})")  # as its timeout would
-            obstacle.rollback()
-            for number in range(10):
-                awake.request("POST", "/v1/workloads", {"name": f"meanwhile{number}", "cpu": {"min": 0.5}})
-        finally:
-            sleeper.process.send_signal(signal.SIGCONT)
-        racers.await_replies(20)
-    racers.promises |= {name: item for name, item in audit(awake).items() if name.startswith("meanwhile")}
-    for master in pair:
-        racers.check(master)
+        postgres.sql(f"SELECT pg_terminate_backend({session}, 10000)")  # as its timeout would
+        obstacle.rollback()
+        awake.submit("meanwhile", gpu={"min": 1}, node_selector={"node": "n2"})
+        sleeper.process.send_signal(signal.SIGCONT)
+    doomed.result()
+    assert audit(sleeper).keys() == {"meanwhile"}
+    assert sleeper.submit("next", gpu={"min": 1})["node"] == "n1"
 
 
 def test_a_session_that_hangs_with_the_lock_in_the_middle_of_a_statement_is_ended(pair, postgres):
