@@ -10,6 +10,7 @@ KINDS = {
     "method-not-allowed": (405, "This route does not take that method"),
     "name-taken": (409, "The name is taken"),
     "no-capacity": (409, "No node can hold it"),
+    "other-cluster": (409, "The node belongs to another cluster"),
     "in-use": (409, "It is in use"),
     "finished": (409, "It has finished"),
     "too-large": (413, "The body is too large"),

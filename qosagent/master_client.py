@@ -141,7 +141,7 @@ class MasterClient:
             case TimeoutError():
                 return f"{master} did not answer in {timeout_s:g} s. Check the network, and see its log."
             case ConnectionResetError() if not isinstance(self._connection, http.client.HTTPSConnection):
-                return f"{master} closed the connection. If it has --tls-cert, write https://; else see its log."
+                return f"{master} closed the connection. It may have stopped, or have --tls-cert and need https://."
         cause = getattr(error, "strerror", None) or str(error).strip()[:100]
         return f"{master} cannot be reached: {cause}. Check the URL and the network."
 

@@ -63,6 +63,17 @@ need_gpu_packages() {
     xvfb mesa-utils libgl1-mesa-dri libegl1 glmark2-es2-x11
 }
 
+# need_postgres: the server's programs, with no cluster, service or account.
+need_postgres() {
+  local server libraries
+  if compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || [ -d .cache/postgres ]; then return; fi
+  apt_lists PostgreSQL
+  server=$(apt-cache depends postgresql | awk '$1 == "Depends:" { print $2 }')
+  mapfile -t libraries < <(apt-cache depends "$server" | awk '$1 == "Depends:" && $2 ~ /^lib/ && $2 !~ /llvm/ { print $2 }')
+  need_packages "${libraries[@]}"
+  unpack "$server" .cache/postgres
+}
+
 # copy_source FOLDER: to build from, so that a build leaves nothing in the checkout.
 copy_source() {
   mkdir "$1" && cp -r "${repo:?}"/{pyproject.toml,setup.py,README.md,qosagent,controllers,master} "$1"

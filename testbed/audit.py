@@ -31,7 +31,8 @@ def sums(workloads):
             counts = {name: held[name] for name in ("memory", "disk", "net")}
             counts |= {"cpu": _thousandths(held["cpu"]), "workloads": 1}
             nodes[item["node"]] += counts
-            tenants[item["tenant"]] += counts | {"gpu": len(cards) * _thousandths(held["gpu"])}
+            on_cards = {"gpu": max(_thousandths(held["gpu"]), 1), "gpu_memory": held["gpu_memory"]}
+            tenants[item["tenant"]] += counts | {name: len(cards) * amount for name, amount in on_cards.items()}
             for card in cards:
                 nodes[item["node"]] += {
                     ("share", card): _thousandths(held["gpu"]),

@@ -27,7 +27,7 @@ class LaxMaster:
             def do_GET(self):
                 with master._changed:
                     master._changed.wait_for(lambda: f"known={master._revision}&" not in self.path, 20)
-                    body = {"revision": master._revision, "items": list(master.items.values())}
+                    body = {"cluster": "lax", "revision": master._revision, "items": list(master.items.values())}
                 self.answer(body)
 
             def answer(self, body):

@@ -20,8 +20,8 @@ _ADD_EVENTS, _ADD_CHANGE, _SET_HEAD = schema.events.insert(), schema.changes.ins
 
 def charges(row: Row) -> dict[str, int]:
     """What it counts as against a quota."""
-    gpu = row.card_count * row.share
-    return {"cpu": row.cpu, "memory": row.memory, "disk": row.disk, "net": row.net, "gpu": gpu, "workloads": 1}
+    on_cards = {"gpu": row.card_count * max(row.share, 1), "gpu_memory": row.card_count * row.card_memory}
+    return {"cpu": row.cpu, "memory": row.memory, "disk": row.disk, "net": row.net, "workloads": 1} | on_cards
 
 
 class Books:
@@ -96,6 +96,8 @@ class Books:
         if row.held:
             self.touched.nodes.add(row.held)
             ledger.hold(row.held, row if sign > 0 else None)
+            for resource, amount in () if row.is_booked else charges(row).items():
+                tally[f"held {resource}"] += sign * amount
 
     def tenant(self, name: str) -> Tenant:
         """To be changed."""

@@ -3,6 +3,7 @@
 It is a copy. Each transaction first reads again whatever another master has changed, or a failed one left in doubt.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ class Node:
     lost: bool = False
     heard_at: float = 0.0
     at_risk: tuple[str, ...] = ()
+    instance: str | None = None  # of the agent that speaks for it
     holder: str | None = None  # the workload that its room is held for
 
     def state(self, now: float, ready_s: float) -> str:
@@ -81,6 +83,7 @@ class Ledger:
         self.tenants: dict[str, Tenant] = {}  # workloads without a tenant count under ""
         self.tokens: dict[str, Identity] = {}  # by digest
         self.version, self.stamp, self.last_event = -1, 0, 0
+        self.cluster_id = ""
         self.in_doubt = Touched()
         self.unsaved_reports: dict[str, Json] = {}
         self.stirred = True  # something in the queue may fit now
@@ -88,7 +91,7 @@ class Ledger:
 
     def lock(self, connection: sa.Connection) -> set[str]:
         """Takes the lock and catches up. Gives the nodes whose assignments may have changed meanwhile."""
-        _, version, stamp, self.last_event = connection.execute(_HEAD).one()
+        _, self.cluster_id, version, stamp, self.last_event = connection.execute(_HEAD).one()
         touched: Touched | None = self.in_doubt
         if (version, stamp) != (self.version, self.stamp):
             touched = self._missed(connection)
@@ -142,7 +145,7 @@ class Ledger:
         unsaved = filter(None, map(self.unsaved_reports.get, self.nodes if names is None else names))
         for name, heard_at, text in (*stored, *((r["node"], r["heard_at"], r["load"]) for r in unsaved)):
             if name in self.nodes and heard_at >= self.nodes[name].heard_at:
-                *loads_, at_risk = loads(text)
+                *loads_, at_risk, self.nodes[name].instance = loads(text)
                 used, unmanaged = (Load(tuple(vector), tuple(cards)) for vector, cards in loads_)
                 self.hear(name, heard_at, used, unmanaged, tuple(at_risk))
 
@@ -167,18 +170,19 @@ class Ledger:
         self.nodes[name].holder = row.name if row else None
         self.cluster.hold(self.cluster.index[name], self.demand(row) if row else None)
 
-    def demand(self, row: Row, rank: float | None = None) -> Demand:
+    def demand(self, row: Row) -> Demand:
         document, index = row.document, self.cluster.index
         pinned = {"node": row.node} if row.node and "attach" in document else {}
         return Demand(
-            row.booking.counted,
+            row.booking.reserved,
             tuple(document["gpu"].get("models", ())) if row.card_count else (),
             tuple((document.get("node_selector", {}) | pinned).items()),
             "run" in document,
+            "attach" in document,
             "best_effort" in document,
             row.evictable,
             row.priority,
-            rank or row.rank or 0.0,
+            math.inf if row.rank is None else row.rank,
             tuple(index[name] for name in loads(row.refused_by) if name in index) if row.refused_by else (),
         )
 

@@ -6,7 +6,7 @@ from master.admission.ledger import Node
 from master.problem import Problem
 from master.store import schema
 from master.store.rows import BOOKED, Row, State, dump
-from qosagent.model.cluster import Report
+from qosagent.model.cluster import OTHER_CLUSTER, Report
 from qosagent.model.wire import Json
 
 MAX_NODES = 200_000
@@ -45,8 +45,19 @@ def _review(books: Books, name: str) -> None:
             books.change(row, rank=None, held=None, reasons=None)
 
 
+def _check_speaker(books: Books, name: str, report: Report) -> None:
+    ledger, node = books.ledger, books.ledger.nodes.get(name)
+    if report.cluster not in (None, ledger.cluster_id):
+        raise Problem("other-cluster", OTHER_CLUSTER)
+    is_heard = node and node.instance and books.now - node.heard_at < ledger.ready_s
+    if node and is_heard and report.instance not in (None, node.instance):
+        wait = f"After a reboot, this ends within {ledger.ready_s:g} s."
+        raise Problem("name-taken", f"another agent reports as {name}. Give each its own `node` name. {wait}")
+
+
 def hear(books: Books, name: str, report: Report) -> Json:
     ledger, cluster, shape = books.ledger, books.ledger.cluster, offers.shape_of(report)
+    _check_speaker(books, name, report)
     if (node := ledger.nodes.get(name)) is None:
         if len(ledger.nodes) >= MAX_NODES:
             raise Problem("invalid", f"a master takes {MAX_NODES} nodes. Remove some with qosctl forget.")
@@ -81,7 +92,8 @@ def hear(books: Books, name: str, report: Report) -> Json:
     for sample in report.profiles:
         profiles.learn(books, sample)
 
-    load = dump([tuple(used), tuple(unmanaged), report.at_risk])
+    node.instance = report.instance
+    load = dump([tuple(used), tuple(unmanaged), report.at_risk, report.instance])
     ledger.unsaved_reports[name] = {"node": name, "heard_at": books.now, "load": load, "workloads": dump(details)}
     if is_news or name in books.touched.nodes:  # otherwise within a second, with the other nodes' reports
         books.save_report(name)
@@ -116,7 +128,7 @@ def forget(books: Books, name: str, by: str) -> None:
     ledger, node, rows = books.ledger, _known(books, name), _booked(books, name)
     if rows and books.now - node.heard_at < ledger.ready_s:
         raise Problem("in-use", f"{name} is running, and has workloads, such as {rows[0].name}. Drain it first.")
-    for row in rows:
+    for row in books.on([name], schema.workloads.c.finished_at.is_(None)):
         if row.is_attached:
             placing.finish(books, row, State.FAILED, f"{name} was removed")
         else:

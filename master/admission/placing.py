@@ -21,9 +21,9 @@ class Plan(NamedTuple):
     victims: tuple[Row, ...] = ()
 
 
-def rank_of(row: Row) -> float:
+def rank_of(row: Row, since: float) -> float:
     """The lowest goes first. It never changes with time, yet whatever waits comes to outrank all that is new."""
-    return row.submitted_at - AGING_S * row.priority
+    return since - AGING_S * row.priority
 
 
 def find(books: Books, row: Row, demand: Demand) -> Plan | list[Reason]:
@@ -58,8 +58,7 @@ def _by_preemption(books: Books, row: Row, demand: Demand) -> Plan | None:
     if best is None:
         return None
     _, node, gone = best
-    books.touched.nodes.add(cluster.names[node])
-    for other in gone:
+    for other in gone:  # only to choose among the cards that they would leave
         cluster.book(node, other.booking, -1)
     spot = books.ledger.placer.on(cluster, demand, node)
     for other in gone:
@@ -85,10 +84,19 @@ def preempt(books: Books, row: Row, plan: Plan) -> None:
 
 
 def requeue(books: Books, row: Row, kind: str, message: str, **fields: Any) -> None:
-    """Frees its reservation. It keeps the place in the queue that its age gives it, and its node if it is attached."""
+    """Frees its reservation. It keeps its node if it is attached."""
     books.event(kind, message, row)
     node = row.node if row.is_attached else None
-    books.change(row, state=State.QUEUED, node=node, cards=None, sla=None, rank=rank_of(row), message=message, **fields)
+    books.change(
+        row,
+        state=State.QUEUED,
+        node=node,
+        cards=None,
+        sla=None,
+        rank=rank_of(row, books.now),
+        message=message,
+        **fields,
+    )
     books.ledger.stirred = True
 
 
@@ -102,7 +110,7 @@ def finish(books: Books, row: Row, state: State, message: str, **fields: Any) ->
 def move_off(books: Books, row: Row) -> None:
     """It keeps its reservation until it has another. What was attached to cannot be moved."""
     if not row.is_attached:
-        books.change(row, rank=rank_of(row))
+        books.change(row, rank=rank_of(row, row.submitted_at))
         books.ledger.stirred = True
 
 

@@ -66,15 +66,15 @@ def _follow(books: Books, row: Row, need: Need) -> None:
     ledger, cluster, workload = books.ledger, books.ledger.cluster, sizing.parsed(row.spec)
     if not workload.sla.has_target:
         return
-    wanted, left = sizing.within(workload, need), tenancy.allowance(ledger, row.tenant)
-    floors, node = sizing.within(workload, None), cluster.index[row.node or ""]
+    wanted, left = sizing.needed(workload, need), tenancy.allowance(ledger, row.tenant)
+    floors, node = sizing.floors(workload), cluster.index[row.node or ""]
     unpromised = cluster.capacity[:, node] - cluster.reserved[:, node] - cluster.unmanaged[:, node]
     on_cards = WHOLE - cluster.card_reserved[SHARE, :, node] - cluster.card_unmanaged[SHARE, :, node]
     rooms = {
         "cpu": (unpromised[CPU], left.get("cpu", math.inf)),
         "net": (unpromised[NET], left.get("net", math.inf)),
         "share": (
-            min(on_cards[list(row.booking.cards)], default=0),
+            min(on_cards[cluster.existing(node, row.booking.cards)], default=0),
             left.get("gpu", math.inf) / max(row.card_count, 1),
         ),
     }
@@ -83,8 +83,8 @@ def _follow(books: Books, row: Row, need: Need) -> None:
         reserved, known = getattr(row, name), getattr(row, f"need_{name}")
         needed = int(min(getattr(wanted, name), reserved + max(allowed, 0)))
         if known is not None and math.isclose(needed, known, rel_tol=MATERIAL):
-            needed = known
-        promised = max(int(min(needed, reserved + max(min(room, allowed), 0))), getattr(floors, name))
+            needed = int(min(known, reserved + max(allowed, 0)))
+        promised = max(int(min(needed, reserved + max(room, 0))), getattr(floors, name))
         fields |= {f"need_{name}": needed, name: promised}
     is_news = any(getattr(row, name) != value for name, value in fields.items() if name.startswith("need"))
     books.change(row, **fields)

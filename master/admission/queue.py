@@ -4,10 +4,12 @@ One that does not fit holds the node that is closest to having room, against all
 there adds up, and a large request cannot starve behind small ones.
 """
 
+from itertools import islice
+
 import orjson
 import sqlalchemy as sa
 
-from master.admission import placing, sizing
+from master.admission import placing, sizing, tenancy
 from master.admission.books import Books
 from master.placement import filters
 from master.placement.placer import nearest
@@ -23,22 +25,36 @@ _ORDER = schema.workloads.c.rank, schema.workloads.c.name
 
 
 def advance(books: Books) -> None:
-    """If room may have been freed, offers it to the front of the queue."""
+    """If room may have been freed, offers it to the front of the queue, and to those that it is held for."""
     ledger = books.ledger
     for _ in range(PAGES_AT_ONCE):
         if not ledger.stirred:
             return
         ledger.stirred = False
-        visit(books, None, thorough=False)
+        if ledger.total("waiting"):
+            front = _page(books, None)
+            holders = (ledger.nodes[name].holder for name in books.touched.nodes if name in ledger.nodes)
+            further = filter(None, map(books.get, islice(filter(None, holders), PAGE)))
+            rows = {row.name: row for row in (*front, *sorted(further, key=lambda row: (row.rank, row.name)))}
+            if _try(books, list(rows.values()), thorough=False) and len(front) == PAGE:
+                ledger.stirred = True
 
 
-def visit(books: Books, after: Cursor | None, thorough: bool) -> Cursor | None:
-    """Tries a page of the queue, and gives where the next one starts. `thorough` also renews holds and reasons."""
-    if not books.ledger.total("waiting"):
-        return None
-    later = [sa.tuple_(*_ORDER) > sa.tuple_(*map(sa.literal, after))] if after else []
-    rows = books.select(_ORDER[0].is_not(None), *later, order=_ORDER, limit=PAGE)
+def sweep(books: Books, after: Cursor | None) -> Cursor | None:
+    """Tries a page of the queue, and renews its holds and reasons. Gives where the next page starts."""
+    rows = _page(books, after) if books.ledger.total("waiting") else []
     cursor = (rows[-1].rank or 0.0, rows[-1].name) if len(rows) == PAGE else None
+    _try(books, rows, thorough=True)
+    return cursor
+
+
+def _page(books: Books, after: Cursor | None) -> list[Row]:
+    later = [sa.tuple_(*_ORDER) > sa.tuple_(*map(sa.literal, after))] if after else []
+    return books.select(_ORDER[0].is_not(None), *later, order=_ORDER, limit=PAGE)
+
+
+def _try(books: Books, rows: list[Row], thorough: bool) -> bool:
+    """Whether any has left the queue."""
     blocked: dict[object, list[Reason]] = {}
     for row in rows:
         if row.state == State.LOST and books.now < books.ledger.moves_paused_until:
@@ -50,7 +66,6 @@ def visit(books: Books, after: Cursor | None, thorough: bool) -> Cursor | None:
         found = (not row.held and blocked.get(alike)) or placing.find(books, row, demand)
         if isinstance(found, placing.Plan):
             _place(books, row, found)
-            books.ledger.stirred |= cursor is not None and after is None
         elif row.refused_by and not row.is_booked and not filters.could_ever_hold(books.ledger.cluster, demand).any():
             refusals = "; ".join(f"{node}: {why}" for node, why in list(orjson.loads(row.refused_by).items())[-3:])
             placing.finish(books, row, State.FAILED, f"every node that suits it has refused it. {refusals}")
@@ -58,7 +73,7 @@ def visit(books: Books, after: Cursor | None, thorough: bool) -> Cursor | None:
             blocked[alike] = found
             if thorough or not row.reasons:
                 wait(books, row, demand, found)
-    return cursor
+    return any(row.rank is None for row in rows)
 
 
 def _place(books: Books, row: Row, plan: placing.Plan) -> None:
@@ -73,8 +88,8 @@ def _place(books: Books, row: Row, plan: placing.Plan) -> None:
 def wait(books: Books, row: Row, demand: Demand, found: list[Reason]) -> None:
     ledger, cluster = books.ledger, books.ledger.cluster
     own = cluster.index[row.held] if row.held else None
-    node = None if found[0].cause == "quota" else nearest(cluster, demand, books.now, own)
+    node = nearest(cluster, demand, books.now, own) if tenancy.may_hold(ledger, row) else None
     held = None if node is None else cluster.names[node]
-    if held and (holder := ledger.nodes[held].holder) not in (None, row.name) and (other := books.get(holder or "")):
+    if held and held != row.held and (holder := ledger.nodes[held].holder) and (other := books.get(holder)):
         books.change(other, held=None)
     books.change(row, held=held, reasons=placing.stored_reasons(found))

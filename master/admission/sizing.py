@@ -21,21 +21,26 @@ def parsed(spec: str) -> Workload:
 
 
 def _thousandths(amount: float | None) -> int:
-    return max(round(amount * WHOLE), 1) if amount else 0
+    return math.ceil(round((amount or 0) * WHOLE, 6))
 
 
-def within(workload: Workload, need: Need | None) -> Amounts:
-    """The need, but no less than the document's minimums and no more than its maximums."""
-    cpu, net, gpu = workload.cpu.min or 0.0, workload.net.min or 0, workload.gpu
-    share = (gpu.min or 0.0) if gpu else 0.0
-    if need and workload.sla.has_target:
-        cpu = max(cpu, min(need.cpu, workload.cpu.max or math.inf))
-        net = max(net, min(need.net, workload.net.max or MAX_AMOUNT))
-        share = max(share, min(need.gpu, gpu.max or 1.0)) if gpu else 0.0
-    cards, card_memory = (gpu.count, gpu.memory or 0) if gpu else (0, 0)
+def needed(workload: Workload, need: Need) -> Amounts:
+    """No more than the document's maximums."""
+    cpu, net = min(need.cpu, workload.cpu.max or math.inf), min(need.net, workload.net.max or MAX_AMOUNT)
+    share = min(need.gpu, workload.gpu.max or 1.0) if workload.gpu else 0.0
+    return Amounts(_thousandths(cpu), net=net, share=_thousandths(share))
+
+
+def floors(workload: Workload) -> Amounts:
+    gpu = workload.gpu
+    on_cards = (gpu.count, _thousandths(gpu.min), gpu.memory or 0) if gpu else ()
     return Amounts(
-        _thousandths(cpu), workload.memory or 0, workload.disk or 0, net, cards, _thousandths(share), card_memory
+        _thousandths(workload.cpu.min), workload.memory or 0, workload.disk or 0, workload.net.min or 0, *on_cards
     )
+
+
+def within(workload: Workload, need: Need) -> Amounts:
+    return Amounts(*map(max, floors(workload), needed(workload, need)))
 
 
 def size(books: Books, workload: Workload) -> tuple[Amounts, str]:
@@ -46,4 +51,4 @@ def size(books: Books, workload: Workload) -> tuple[Amounts, str]:
         if (workload.run or workload.attach) and not workload.cpu.min:
             note = "it counts as a guess until it has been measured; cpu.min or a known profile would size it"
             return within(workload, Need(cpu=TRIAL_CORES)), note
-    return within(workload, None), ""
+    return floors(workload), ""

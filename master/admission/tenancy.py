@@ -7,10 +7,12 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
+from master.admission.books import charges
 from master.admission.ledger import Ledger
 from master.placement.reasons import SHOW
 from master.placement.values import WHOLE, Reason
 from master.problem import Problem
+from master.store.rows import Row
 from qosagent.model.fields import BitsPerS, Bytes, Cores, Section, Whole, between
 from qosagent.model.workload import Workload
 
@@ -24,6 +26,7 @@ class Quota(Section):
     disk: Bytes | None = None
     net: BitsPerS | None = None
     gpu: Annotated[float, Field(ge=0, le=1e7)] | None = None  # cards
+    gpu_memory: Bytes | None = None
     workloads: Annotated[Whole, between(0, 10**9, int)] | None = None
 
 
@@ -76,6 +79,13 @@ def allowance(ledger: Ledger, name: str | None) -> dict[str, int]:
     """What is left of each quota that the tenant has."""
     tenant = ledger.tenants.get(name or "")
     return {r: most - tenant.tally[r] for r, most in tenant.limits.get("most", {}).items()} if tenant else {}
+
+
+def may_hold(ledger: Ledger, row: Row) -> bool:
+    """Room is held for no more of a tenant's waiting workloads than its quota could admit together."""
+    tally, wanted = ledger.tenants[row.tenant or ""].tally, charges(row)
+    left = allowance(ledger, row.tenant).items()
+    return row.is_booked or all(wanted[r] * (not row.held) + tally[f"held {r}"] <= max(most, 0) for r, most in left)
 
 
 def over_quota(ledger: Ledger, tenant: str | None, wanted: Mapping[str, int]) -> list[Reason]:

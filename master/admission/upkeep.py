@@ -38,7 +38,7 @@ class Upkeep:
             _prune(books)
             books.ledger.stirred |= self._cursor is not None
         if is_new_round or self._cursor:
-            self._cursor = queue.visit(books, self._cursor, thorough=True)
+            self._cursor = queue.sweep(books, self._cursor)
 
 
 def _find_lost(books: Books) -> None:

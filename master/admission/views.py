@@ -97,7 +97,9 @@ def node(ledger: Ledger, name: str, now: float) -> Json:
 
 def tenant(ledger: Ledger, name: str) -> Json:
     known = ledger.tenants.get(name) or Tenant()
-    reserved: Json = {resource: known.tally[resource] for resource in ("memory", "disk", "net", "workloads")}
+    reserved: Json = {
+        resource: known.tally[resource] for resource in ("memory", "disk", "net", "gpu_memory", "workloads")
+    }
     return {
         "name": name,
         "quota": known.limits.get("quota", {}),

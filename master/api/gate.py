@@ -9,7 +9,7 @@ from master.api.context import Context
 from master.problem import Problem
 
 ADMIN_FACTOR = 100
-FAILURES_PER_S = 20.0  # from one address
+LOOK_UPS_PER_S = 20.0  # for each address, of unknown tokens: another master may have made one just now
 FILE_ADMIN = Identity("the administrator", ADMIN)
 
 
@@ -36,11 +36,8 @@ class Gate:
         scheme, _, secret = header.partition(b" ")
         key = scope["qos.digest"] = digest(secret.strip()) if scheme.lower() == b"bearer" else ""
         who = FILE_ADMIN if key == self._admin else self._context.ledger.tokens.get(key)
-        if who is None:
-            if not self._limiter.allows(f"from {(scope['client'] or [''])[0]}", FAILURES_PER_S):
-                raise Problem("rate-limited", "too many requests from this address had no valid token. Mend the token.")
-            if key:  # another master may have made it just now
-                who = await self._context.writer.do(lambda books: books.ledger.tokens.get(key))
+        if who is None and key and self._limiter.allows(f"from {(scope['client'] or [''])[0]}", LOOK_UPS_PER_S):
+            who = await self._context.writer.do(lambda books: books.ledger.tokens.get(key))
         if who is None:
             cause = "this token is not known, or was revoked" if key else "the request has no token"
             raise Problem("unauthorized", f"{cause}. Send a valid one, as Authorization: Bearer TOKEN.")

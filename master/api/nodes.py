@@ -37,7 +37,7 @@ _ASSIGNMENTS = (
 router = APIRouter(tags=["nodes"])
 
 
-@router.put("/v1/nodes/{name}", **gives(404, takes="Report", s200=NodeItem))
+@router.put("/v1/nodes/{name}", **gives(404, 409, takes="Report", s200=NodeItem))
 async def report(request: Request, name: NamePath) -> Response:
     """Registers the node, or refreshes it."""
     context, _ = allow(request, node=name)
@@ -66,7 +66,9 @@ async def get_assignments(
             items = await context.read(lambda connection: _assignments(connection, name))
             watch.revision = hashlib.blake2b(items, digest_size=12).hexdigest()
             if watch.revision != known:
-                return bodies.reply({"revision": watch.revision, "items": orjson.Fragment(items)})
+                return bodies.reply(
+                    {"cluster": context.ledger.cluster_id, "revision": watch.revision, "items": orjson.Fragment(items)}
+                )
         if context.bell.is_closed or name not in context.ledger.nodes or asyncio.get_running_loop().time() >= deadline:
             break
         await watch.wait(deadline)

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from fastapi import Path, Query
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from master.store.rows import State
 from qosagent.model import cluster, wire
@@ -14,7 +14,7 @@ NamePath = Annotated[str, Path(pattern=f"^{NAME_PATTERN}$")]
 NameFilter = Annotated[str | None, Query(pattern=f"^{NAME_PATTERN}$")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str, Query(pattern=r"^[A-Za-z0-9_./-]{0,127}$", description="`next` from the page before")]
-After = Annotated[int, Query(ge=0, le=1 << 62)]
+After = Annotated[int, Query(ge=0, le=1 << 62), BeforeValidator(lambda text: text or 0)]
 PROBLEM = {"content": {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}}}
 
 
@@ -134,8 +134,9 @@ class NodeItem(Reply):
 
 
 class Assignments(Reply):
-    revision: str
     items: list[cluster.Assignment]
+    revision: str
+    cluster: str
 
 
 class TenantItem(Reply):

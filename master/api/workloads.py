@@ -7,7 +7,7 @@ import orjson
 import sqlalchemy as sa
 from fastapi import APIRouter, Request, Response
 
-from master.admission import views, workloads
+from master.admission import amending, views, workloads
 from master.admission.accounts import READ_ONLY, TENANT
 from master.admission.ledger import Identity
 from master.api import bodies, shapes
@@ -100,7 +100,7 @@ async def change_workload(request: Request, name: NamePath, dry_run: bool = Fals
     changes = await bodies.read(request)
     return bodies.reply(
         await context.writer.do(
-            lambda books: context.limiter.metered(who, workloads.patch, books, name, changes, who, dry_run), (name,)
+            lambda books: context.limiter.metered(who, amending.patch, books, name, changes, who, dry_run), (name,)
         )
     )
 

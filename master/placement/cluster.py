@@ -1,6 +1,7 @@
 """Every node's capacity and bookings, as arrays with a column for each node."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ class Cluster:
     held_rank: Floats
     held_priority: Floats
     lowest_evictable: Floats  # a priority; it may be too low, but never too high
+    card_kind: NDArray[np.int64]  # by card and node: 0, or its number in `_kinds`
+    held_evictable: Mask
     present: Mask
     cordoned: Mask
     at_risk: Mask
@@ -44,6 +47,8 @@ class Cluster:
         self.shapes: list[Shape] = []
         self.holds: set[int] = set()
         self.largest = [1.0] * len(RESOURCES)
+        self._kinds: dict[str, int] = {}  # the models of healthy cards
+        self._with_label: dict[tuple[str, str], set[int]] = defaultdict(set)
         self._masks: dict[object, Mask] = {}
         self._resize(16, 0)
 
@@ -54,7 +59,8 @@ class Cluster:
             ("card_capacity card_free card_reserved card_unmanaged card_used", by_card, 0.0),
             ("ready_until held_priority", (nodes,), 0.0),
             ("held_rank lowest_evictable", (nodes,), math.inf),
-            ("present cordoned at_risk launches", (nodes,), False),
+            ("held_evictable present cordoned at_risk launches", (nodes,), False),
+            ("card_kind", (cards, nodes), 0),
         ]
         for names, shape, blank in layout:
             for name in names.split():
@@ -66,16 +72,14 @@ class Cluster:
     def put(self, name: str, shape: Shape, cordoned: bool = False) -> int:
         """Adds the node, or empties it of its bookings, hold and load. Gives its column."""
         node = self.index.setdefault(name, len(self.names))
-        if node == len(self.names):
-            self.names.append(name)
-            self.shapes.append(shape)
-            self._masks.clear()
-        elif shape != self.shapes[node]:
-            self.shapes[node] = shape
-            self._masks.clear()
         _, cards, nodes = self.card_free.shape
         if node == nodes or len(shape.cards) > cards:
             self._resize(nodes + nodes // 4 * (node == nodes), max(cards, len(shape.cards)))
+        if is_new := node == len(self.names):
+            self.names.append(name)
+            self.shapes.append(shape)
+        if is_new or shape != self.shapes[node]:
+            self._describe(node, shape)
         vector = shape.cpu, shape.memory, shape.disk, shape.net, shape.slots, WHOLE * len(shape.cards)
         self.capacity[:, node] = self.free[:, node] = vector
         self.per_unit[:, node] = [1 / max(amount, 1) for amount in vector]
@@ -92,6 +96,19 @@ class Cluster:
         self.hold(node, None)
         return node
 
+    def _describe(self, node: int, shape: Shape) -> None:
+        for label in self.shapes[node].labels:
+            self._with_label[label].discard(node)
+            if not self._with_label[label]:
+                del self._with_label[label]
+        for label in shape.labels:
+            self._with_label[label].add(node)
+        self.card_kind[:, node] = 0
+        for position, card in enumerate(shape.cards):
+            self.card_kind[position, node] = card.healthy and self._kinds.setdefault(card.model, len(self._kinds) + 1)
+        self.shapes[node] = shape
+        self._masks.clear()
+
     def remove(self, node: int) -> None:
         self.put(self.names[node], Shape(0, 0))
         self.present[node], self.ready_until[node] = False, 0
@@ -105,10 +122,19 @@ class Cluster:
         if booking.evictable_at is not None:
             self.evictable[:, node] += vector
             self.lowest_evictable[node] = min(self.lowest_evictable[node], booking.evictable_at)
-        for card in booking.cards:
-            if card < len(self.shapes[node].cards):  # or the node has lost it
-                self.card_free[:, card, node] -= sign * counted.share, sign * counted.card_memory
-                self.card_reserved[:, card, node] += sign * reserved.share, sign * reserved.card_memory
+        for card in self.existing(node, booking.cards):
+            self.card_free[:, card, node] -= sign * counted.share, sign * counted.card_memory
+            self.card_reserved[:, card, node] += sign * reserved.share, sign * reserved.card_memory
+
+    def existing(self, node: int, cards: tuple[int, ...]) -> list[int]:
+        """A node may have lost a card that is booked."""
+        return [card for card in cards if card < len(self.shapes[node].cards)]
+
+    def room(self, demand: Demand) -> tuple[Floats, Floats]:
+        """What is free for it, on nodes and on cards. The unmanaged use may be that of what it attaches to."""
+        if demand.attaches:
+            return self.free + self.unmanaged, self.card_free + self.card_unmanaged
+        return self.free, self.card_free
 
     def measure(self, node: int, used: Load, unmanaged: Load) -> None:
         self.used[:, node] = used.vector
@@ -127,32 +153,26 @@ class Cluster:
             return
         self.holds.add(node)
         self.held_rank[node], self.held_priority[node] = demand.rank, demand.priority
-        self.held[:, node] = *demand.amounts.vector[:-1], demand.amounts.cards
+        self.held_evictable[node] = demand.evictable
+        self.held[:, node] = *demand.amounts.vector[:-1], WHOLE * demand.amounts.cards  # it may need any of the cards
 
     def labelled(self, selector: tuple[tuple[str, str], ...]) -> Mask:
         """Every node also has the label `node`, with its name."""
         if (key := ("labels", selector)) not in self._masks:
-            pinned = {value for label, value in selector if label == "node"}
-            wanted = {pair for pair in selector if pair[0] != "node"}
+            named = (
+                {self.index[value]} if value in self.index else set() for label, value in selector if label == "node"
+            )
+            having = (self._with_label.get(pair, set()) for pair in selector if pair[0] != "node")
             mask = np.zeros_like(self.present)
-            for node in [self.index[name] for name in pinned & self.index.keys()] if pinned else self.index.values():
-                mask[node] = wanted.issubset(self.shapes[node].labels)
+            mask[list(set.intersection(*named, *having))] = True
             self._keep(key, mask)
         return self._masks[key]
 
     def suited(self, models: tuple[str, ...]) -> Mask:
         """By card and node: those that are healthy, and of any of the models."""
         if (key := ("models", models)) not in self._masks:
-            kinds: dict[Any, list[int]] = {}
-            for node, shape in enumerate(self.shapes):
-                kinds.setdefault(shape.cards, []).append(node)
-            mask = np.zeros(self.card_free.shape[1:], bool)
-            for cards, nodes in kinds.items():
-                for position, card in enumerate(cards):
-                    mask[position, nodes] = card.healthy and (
-                        not models or any(is_model(m, card.model) for m in models)
-                    )
-            self._keep(key, mask)
+            wanted = [not models or any(is_model(model, kind) for model in models) for kind in self._kinds]
+            self._keep(key, np.array([False, *wanted])[self.card_kind])
         return self._masks[key]
 
     def _keep(self, key: object, mask: Mask) -> None:

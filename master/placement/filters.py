@@ -23,7 +23,7 @@ def suits(cluster: Cluster, demand: Demand, nodes: slice) -> Filters:
         yield "refused", ~np.isin(np.arange(nodes.start, nodes.stop), demand.avoid)
 
 
-def is_open(cluster: Cluster, demand: Demand, nodes: slice, now: float) -> Filters:
+def is_open(cluster: Cluster, nodes: slice, now: float) -> Filters:
     yield "silent", cluster.ready_until[nodes] > now
     yield "cordoned", ~cluster.cordoned[nodes]
 
@@ -52,14 +52,21 @@ def has_room(cluster: Cluster, demand: Demand, nodes: slice, room: Floats, card_
             yield CAUSES[resource], room[resource, nodes] >= float(amount)
 
 
+def is_claimed(cluster: Cluster, demand: Demand, nodes: slice) -> Mask:
+    """Held by one that goes before it. Whoever could preempt the other goes first, and otherwise the earlier one."""
+    rank, priority = cluster.held_rank[nodes], cluster.held_priority[nodes]
+    claimed = (rank < demand.rank) & ~(cluster.held_evictable[nodes] & (priority < demand.priority))
+    return claimed | (np.isfinite(rank) & (priority > demand.priority)) if demand.evictable else claimed
+
+
 def is_its_turn(cluster: Cluster, demand: Demand, nodes: slice) -> Filters:
     """It may not take what an earlier request waits for, unless that one could preempt it."""
     if not cluster.holds:
         return
-    earlier = cluster.held_rank[nodes] < demand.rank
+    earlier = is_claimed(cluster, demand, nodes)
     if demand.evictable:
         earlier &= cluster.held_priority[nodes] <= demand.priority
-    held, free = cluster.held[:, nodes], cluster.free[:, nodes]
+    held, free = cluster.held[:, nodes], cluster.room(demand)[0][:, nodes]
     clash = (held[GPU] > 0) & bool(demand.amounts.cards)
     for resource, amount in enumerate(demand.amounts.vector[:GPU]):
         if amount:
@@ -70,8 +77,8 @@ def is_its_turn(cluster: Cluster, demand: Demand, nodes: slice) -> Filters:
 def every(cluster: Cluster, demand: Demand, nodes: slice, now: float) -> Filters:
     return chain(
         suits(cluster, demand, nodes),
-        is_open(cluster, demand, nodes, now),
-        has_room(cluster, demand, nodes, cluster.free, cluster.card_free),
+        is_open(cluster, nodes, now),
+        has_room(cluster, demand, nodes, *cluster.room(demand)),
         is_safe(cluster, demand, nodes),
         is_its_turn(cluster, demand, nodes),
     )

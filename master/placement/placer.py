@@ -10,6 +10,7 @@ from master.placement.policy import Policy
 from master.placement.values import GPU, Demand, Spot
 
 POLICIES: dict[str, type[Policy]] = {"kube": Kube, "best-fit": BestFit}
+LAST_RESORT = 100.0  # more than any shortfall
 SCORED_TOGETHER = 6000  # nodes; a larger cluster is searched a block at a time, in turn, until one has room
 
 
@@ -34,35 +35,42 @@ class Placer:
         """On a node that has room."""
         if not demand.amounts.cards:
             return Spot(node)
-        usable = filters.usable_cards(cluster, demand, node, cluster.card_free)
+        usable = filters.usable_cards(cluster, demand, node, cluster.room(demand)[1])
         scores = np.where(usable, self._policy.card_scores(cluster, demand, node), -np.inf)
         return Spot(node, tuple(sorted(np.argsort(-scores, kind="stable")[: demand.amounts.cards].tolist())))
 
 
-def shortfall(cluster: Cluster, demand: Demand, nodes: slice) -> Floats:
+def shortfall(cluster: Cluster, demand: Demand, nodes: slice, room: Floats, card_room: Floats) -> Floats:
     """How far each node is from having room: the parts of each amount that it lacks, added up."""
     lacking = np.zeros(nodes.stop - nodes.start)
     for resource, amount in enumerate(demand.amounts.vector):
         if amount:
-            lacking += np.maximum(1 - cluster.free[resource, nodes] / float(amount), 0)
+            lacking += np.maximum(1 - room[resource, nodes] / float(amount), 0)
     if demand.amounts.vector[GPU] or demand.amounts.card_memory:
-        usable = filters.usable_cards(cluster, demand, nodes, cluster.card_free).sum(0)
+        usable = filters.usable_cards(cluster, demand, nodes, card_room).sum(0)
         lacking += np.maximum(1 - usable / demand.amounts.cards, 0)
     return lacking
 
 
 def nearest(cluster: Cluster, demand: Demand, now: float, own: int | None) -> int | None:
     """The node to wait for: of those that no earlier request waits for, the closest to having room."""
-    nodes = slice(0, len(cluster.names))
-    room, card_room = cluster.capacity - cluster.unmanaged, cluster.card_capacity - cluster.card_unmanaged
-    unclaimed = cluster.held_rank[nodes] > demand.rank
-    lacking = shortfall(cluster, demand, nodes)
+    nodes, (room, card_room) = slice(0, len(cluster.names)), cluster.room(demand)
+    when_empty = cluster.capacity, cluster.card_capacity
+    if not demand.attaches:
+        when_empty = cluster.capacity - cluster.unmanaged, cluster.card_capacity - cluster.card_unmanaged
+    possible = filters.passing(
+        filters.suits(cluster, demand, nodes),
+        filters.is_open(cluster, nodes, now),
+        filters.has_room(cluster, demand, nodes, *when_empty),
+    )
+    rank = cluster.held_rank[nodes]
+    unclaimed = ~filters.is_claimed(cluster, demand, nodes) & (
+        rank != demand.rank
+    )  # equals take nothing from each other
+    room = room + cluster.evictable * (cluster.lowest_evictable < demand.priority)
+    lacking = shortfall(cluster, demand, nodes, room, card_room) + LAST_RESORT * cluster.at_risk[nodes]
     if own is not None:
         unclaimed[own] = True
         lacking[own] -= 1e-9
-    possible = unclaimed & filters.passing(
-        filters.suits(cluster, demand, nodes),
-        filters.is_open(cluster, demand, nodes, now),
-        filters.has_room(cluster, demand, nodes, room, card_room),
-    )
+    possible &= unclaimed
     return int(np.where(possible, lacking, np.inf).argmin()) if possible.any() else None

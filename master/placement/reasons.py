@@ -23,6 +23,7 @@ SHOW: dict[str, Callable[[float], str]] = {
     "cpu": _cores,
     "memory": _size,
     "disk": _size,
+    "gpu_memory": _size,
     "net": show_bits_per_s,
     "workloads": lambda count: f"{count:g} workload{'' if count == 1 else 's'}",
     "gpu": lambda thousandths: f"{thousandths / WHOLE:g} card{'' if thousandths == WHOLE else 's'}",
@@ -41,7 +42,7 @@ _STATES = {
 
 def _shortage(cluster: Cluster, demand: Demand, cause: str, out: Mask) -> str:
     resource, show = filters.CAUSES.index(cause), SHOW[cause]
-    free = cluster.free[resource, : len(out)]
+    free = cluster.room(demand)[0][resource, : len(out)]
     node = int(np.where(out, free, -np.inf).argmax())
     most, needs = max(free[node], 0), f"needs {show(demand.amounts.vector[resource])}{_OF.get(cause, '')}"
     if not cluster.capacity[resource, : len(out)][out].any():
@@ -49,13 +50,13 @@ def _shortage(cluster: Cluster, demand: Demand, cause: str, out: Mask) -> str:
     message = (
         f"{needs}; most free is {f'{most / WHOLE:g}' if resource == CPU else show(most)}, on {cluster.names[node]}"
     )
-    if unmanaged := cluster.unmanaged[resource, node]:
+    if (unmanaged := cluster.unmanaged[resource, node]) and not demand.attaches:
         message += f", where other work takes {show(unmanaged)}"
     return message
 
 
 def _cards(cluster: Cluster, demand: Demand, out: Mask) -> str:
-    amounts, nodes = demand.amounts, slice(0, len(out))
+    amounts, nodes, card_room = demand.amounts, slice(0, len(out)), cluster.room(demand)[1]
     each = [f"{amounts.share / 10:g}%"] * bool(amounts.share) + [_size(amounts.card_memory)] * bool(amounts.card_memory)
     needs = f"needs {' and '.join(each)} of " if each else "needs "
     needs += "a card" if amounts.cards == 1 else f"{'each of ' * bool(each)}{amounts.cards} cards"
@@ -63,10 +64,10 @@ def _cards(cluster: Cluster, demand: Demand, out: Mask) -> str:
     suited = cluster.suited(demand.models)[:, nodes] & out
     if not suited.any():
         return f"{needs}; there is no such healthy card on {_some(cluster, out)}"
-    usable = (filters.usable_cards(cluster, demand, nodes, cluster.card_free) & out).sum(0)
+    usable = (filters.usable_cards(cluster, demand, nodes, card_room) & out).sum(0)
     if usable.any():
         return f"{needs}; the most cards with that free is {usable.max()}, on {cluster.names[usable.argmax()]}"
-    free = np.maximum(cluster.card_free[..., nodes], 0)
+    free = np.maximum(card_room[..., nodes], 0)
     fractions = [free[kind] / amount for kind, amount in enumerate((amounts.share, amounts.card_memory)) if amount]
     card, node = divmod(int(np.where(suited, np.min(fractions, 0), -1).argmax()), len(out))
     memory = free[CARD_MEMORY, card, node]
@@ -103,30 +104,22 @@ def reasons(cluster: Cluster, demand: Demand, now: float) -> list[Reason]:
     return found
 
 
-def growth_reasons(cluster: Cluster, demand: Demand, node: int, old: Booking, new: Booking) -> list[Reason]:
-    """Why a booking cannot grow where it is, if it cannot. What it is already counted for is its own."""
-    name, nodes = cluster.names[node], slice(node, node + 1)
-    more = Amounts(*(max(wanted - has, 0) for wanted, has in zip(new.reserved, old.reserved, strict=True)))
-    found = []
+def growth_reasons(cluster: Cluster, node: int, old: Booking, more: Amounts) -> list[Reason]:
+    """Why a booking cannot have `more` where it is, if it cannot. What it is already counted for is its own."""
+    name, own, found = cluster.names[node], old.counted.beyond(old.reserved), []
     for resource, cause in enumerate(filters.CAUSES[:SLOTS]):
-        own = old.counted.vector[resource] - old.reserved.vector[resource]
-        if more.vector[resource] > (free := max(cluster.free[resource, node] + own, 0)):
+        if more.vector[resource] > (free := max(cluster.free[resource, node] + own.vector[resource], 0)):
             needs = f"needs {SHOW[cause](more.vector[resource])}{_OF.get(cause, '')} more"
             found.append(Reason(cause, 1, f"{needs}; {SHOW[cause](free)} is free on {name}"))
-    for card in old.cards:
-        share, memory = cluster.card_free[:, card, node].tolist()
-        share, memory = max(share + old.counted.share - old.reserved.share, 0), max(memory, 0)
+    for card in cluster.existing(node, old.cards):
+        share, memory = np.maximum(cluster.card_free[:, card, node] + (own.share, 0), 0).tolist()
+        where = f"is free on card {card} of {name}"
         if more.share > share:
-            found.append(
-                Reason("gpu", 1, f"needs {more.share / 10:g}% more; {share / 10:g}% is free on card {card} of {name}")
-            )
+            found.append(Reason("gpu", 1, f"needs {more.share / 10:g}% more; {share / 10:g}% {where}"))
         if more.card_memory > memory:
-            found.append(
-                Reason(
-                    "gpu", 1, f"needs {_size(more.card_memory)} more; {_size(memory)} is free on card {card} of {name}"
-                )
-            )
-    growth = demand._replace(amounts=more._replace(cards=int(bool(more.share or more.card_memory))))
-    if not found and any(more) and not all(passes[0] for _, passes in filters.is_its_turn(cluster, growth, nodes)):
-        found.append(Reason("held", 1, _STATES["held"].format(name)))
+            found.append(Reason("gpu", 1, f"needs {_size(more.card_memory)} more; {_size(memory)} {where}"))
     return found
+
+
+def closed(cause: str, name: str) -> list[Reason]:
+    return [Reason(cause, 1, _STATES[cause].format(name))]

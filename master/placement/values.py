@@ -22,12 +22,16 @@ class Amounts(NamedTuple):
         """By RESOURCES."""
         return self.cpu, self.memory, self.disk, self.net, 1, self.cards * self.share
 
+    def beyond(self, other: "Amounts") -> "Amounts":
+        return Amounts(*(max(own - theirs, 0) for own, theirs in zip(self, other, strict=True)))
+
 
 class Demand(NamedTuple):
     amounts: Amounts
     models: tuple[str, ...] = ()
     selector: tuple[tuple[str, str], ...] = ()
     launches: bool = False
+    attaches: bool = False
     best_effort: bool = False
     evictable: bool = False
     priority: int = 100

@@ -20,14 +20,16 @@ def promising(cluster: Cluster, demand: Demand, now: float) -> list[int]:
     possible = cluster.lowest_evictable[nodes] < demand.priority
     if not possible.any():
         return []
-    possible &= (cluster.held_rank[nodes] >= demand.rank) & filters.passing(
+    room, card_room = cluster.room(demand)
+    possible &= ~filters.is_claimed(cluster, demand, nodes) & filters.passing(
         filters.suits(cluster, demand, nodes),
-        filters.is_open(cluster, demand, nodes, now),
+        filters.is_open(cluster, nodes, now),
         filters.is_safe(cluster, demand, nodes),
-        filters.has_room(cluster, demand, nodes, cluster.free + cluster.evictable, cluster.card_capacity),
+        filters.has_room(cluster, demand, nodes, room + cluster.evictable, cluster.card_capacity),
     )
     found = np.flatnonzero(possible)
-    return [int(node) for node in found[np.argsort(shortfall(cluster, demand, nodes)[found], kind="stable")]]
+    lacking = shortfall(cluster, demand, nodes, room, card_room)
+    return [int(node) for node in found[np.argsort(lacking[found], kind="stable")]]
 
 
 class _Gap:
@@ -35,10 +37,11 @@ class _Gap:
 
     def __init__(self, cluster: Cluster, demand: Demand, node: int) -> None:
         self._wanted = amounts = demand.amounts
-        pairs = enumerate(zip(amounts.vector[:GPU], cluster.free[:, node].tolist(), strict=False))
+        room, card_room = cluster.room(demand)
+        pairs = enumerate(zip(amounts.vector[:GPU], room[:, node].tolist(), strict=False))
         self.lacking = {resource: amount - free for resource, (amount, free) in pairs if amount and amount > free}
         suited = np.flatnonzero(cluster.suited(demand.models)[:, node]).tolist() if amounts.cards else []
-        self._cards = {card: cluster.card_free[:, card, node].tolist() for card in suited}
+        self._cards = {card: card_room[:, card, node].tolist() for card in suited}
 
     def left(self, gone: Sequence[Booking]) -> float:
         """Zero once there is room."""
@@ -57,7 +60,7 @@ class _Gap:
 
 
 def fewest(cluster: Cluster, demand: Demand, node: int, bookings: Sequence[Booking], most: int) -> list[int] | None:
-    """Positions in `bookings`, the earlier ones if there is a choice. None if it takes more than `most`."""
+    """Positions in `bookings`, the last of them as early as it can be. None if it takes more than `most`."""
     gap = _Gap(cluster, demand, node)
 
     def left(positions: Sequence[int]) -> float:
@@ -80,7 +83,8 @@ def fewest(cluster: Cluster, demand: Demand, node: int, bookings: Sequence[Booki
             seen[booking.counted, booking.cards] += 1
             if seen[booking.counted, booking.cards] <= size:
                 distinct.append(position)
-        for positions in islice(combinations(distinct, size), TRIES):
+        sets = ((*rest, last) for end, last in enumerate(distinct) for rest in combinations(distinct[:end], size - 1))
+        for positions in islice(sets, TRIES):
             if not left(positions):
                 return list(positions)
     return greedy if len(greedy) <= most else None

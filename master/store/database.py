@@ -1,5 +1,6 @@
 """Opens SQLite or PostgreSQL so that a commit is durable and no wait is endless, and brings the schema up to date."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,8 @@ _END_HUNG_HOLDER = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOI
     AND wait_event_type = 'Client' AND query_start < now() - interval '10s'"""
 _LOCK_TIMED_OUT = "55P03"
 _CONNECTING = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5", "keepalives_interval": "2"}
+
+log = logging.getLogger(__name__)
 
 
 def cause(error: BaseException) -> str:
@@ -127,7 +130,8 @@ class Database:
         """All or nothing, and by one master at a time."""
         if not self.is_sqlite:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-        self.revision(connection)
+        if self.revision(connection) is None and revision == "head":
+            log.info("%s is new, so this is a new cluster", self.name)
         config = _config()
         config.attributes["connection"] = connection
         command.upgrade(config, revision)

@@ -23,7 +23,9 @@ def _sparse_index(*columns: Column[Any]) -> None:
 
 
 # One row. Every transaction that decides anything locks it first.
-head = Table("head", metadata, _key("id", Serial), *_columns(BigInteger, "version stamp last_event"))
+head = Table(
+    "head", metadata, _key("id", Serial), *_columns(Text, "cluster"), *_columns(BigInteger, "version stamp last_event")
+)
 
 # What each recent version touched, so that another master reads only that again.
 changes = Table(

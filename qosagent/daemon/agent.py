@@ -52,6 +52,7 @@ class Agent:
         self._config = config = files.load_config(config_path)
         self._documents = files.load_workload_folder(config_path)
         state_dir, self._runtime_dir = Path(config.state_dir), Path(config.runtime_dir)
+        os.umask(0o022)  # workloads of any user must reach public/
         if not dry_run:
             store.lock(state_dir, 0o700)
         if dry_run or self._runtime_dir.resolve() != state_dir.resolve():

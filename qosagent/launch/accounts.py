@@ -63,7 +63,7 @@ def choose(workload: Workload, confined: bool, config: Config) -> Account:
     user = workload.run.user if workload.run else None
     if not confined:
         key, allowed = "master.users", config.master.users if config.master else ()
-        if user in (None, "nobody"):
+        if user in (None, "nobody", str(_NOBODY)):
             return _look_up("nobody") or Account("nobody", _NOBODY, _NOBODY)
     elif workload.tenant is None:
         raise Refused("tenant: it is missing from a tenant's workload, so it has no account here.")

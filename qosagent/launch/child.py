@@ -39,14 +39,24 @@ def _prepare(orders: Orders, site: Site, output: int) -> None:
     os.setresgid(orders.gid, orders.gid, orders.gid)
 
 
+def _reachable(socket_path: str, public: int) -> str:
+    """Where a folder above runtime_dir is closed to its account, it gets the public one as a descriptor."""
+    folder, name = os.path.split(socket_path)
+    if os.access(folder, os.X_OK):
+        return socket_path
+    os.set_inheritable(public, True)
+    return f"/proc/self/fd/{public}/{name}"
+
+
 def become(orders: Orders, site: Site, output: int, complaints: int) -> NoReturn:
     try:
         _prepare(orders, site, output)
         os.write(complaints, READY)  # from the next line on, its account could stop it while the supervisor waits
+        public = os.open(os.path.dirname(orders.statsd), os.O_PATH)
         os.setresuid(orders.uid, orders.uid, orders.uid)
         os.environ.clear()
         os.environ.update(orders.environment)
-        program.become(orders.command, orders.statsd, orders.ffmpeg, orders.shim)
+        program.become(orders.command, _reachable(orders.statsd, public), orders.ffmpeg, orders.shim)
     except Exception as error:
         os.write(complaints, str(error).encode(errors="replace")[-1000:])
     finally:

@@ -19,6 +19,10 @@ MAX_CARDS = 64
 MAX_LOG_CHUNK_BYTES = 64 << 10
 MAX_AMOUNT = 1 << 52  # the master counts in doubles, which are exact up to twice this
 NOTICE_S = 10.0  # from SIGTERM to SIGKILL, for work that is deleted, moved or preempted
+OTHER_CLUSTER = (
+    "this node holds work from another cluster's database, and keeps it running. Check the master's --db. "
+    "To stop that work and follow this master, remove cluster.json from the agent's state_dir."
+)
 
 Bounded = between(0, MAX_AMOUNT, int)
 Count = Annotated[int, Field(ge=0, le=MAX_AMOUNT)]
@@ -110,6 +114,8 @@ class Report(Section):
     """The body of PUT /v1/nodes/{name}."""
 
     capacity: Capacity
+    instance: Name | None = None  # tells two agents of one name apart
+    cluster: Name | None = None  # whose work it holds
     labels: Annotated[dict[Text, Text], Field(max_length=64)] = {}
     allow_launch: bool = True
     used: Use = Use()  # by everything on the node

@@ -160,6 +160,7 @@ class Crew:
         for key, job in self._jobs.items():
             if key not in wanted and job.left_at is None:
                 job.left_at = now
+                log.info("%s: the master no longer assigns generation %d to this node", *key)
         leaving = [job for job in self._jobs.values() if job.left_at is not None]
         for key, item in wanted.items():
             job = self._jobs[key] = self._jobs.get(key) or Job(key, self._means)

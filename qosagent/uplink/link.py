@@ -20,6 +20,7 @@ from qosagent.model.errors import Refused
 from qosagent.model.fields import NAME_PATTERN
 from qosagent.model.wire import Json
 from qosagent.uplink.crew import Crew
+from qosagent.uplink.membership import Membership
 from qosagent.uplink.node import Node
 from qosagent.uplink.report import Reporter
 
@@ -42,6 +43,7 @@ class Link:
         self._name, self._master, self._url = name or os.uname().nodename, master, master.url
         self._path = f"/v1/nodes/{self._name}"
         self._node, self._crew, self._facts = node, crew, facts
+        self._membership = Membership(node)
         self._clients: dict[str, MasterClient] = {}  # by thread
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -143,7 +145,7 @@ class Link:
         started, started_s = time.monotonic(), time.thread_time()
         self._crew.news.clear()
         body, sent = reporter.report(self._crew.progress())
-        reply = self._call(REPORTS, "PUT", "", body, TIMEOUT_S) or {}
+        reply = self._call(REPORTS, "PUT", "", body | self._membership.for_a_report(), TIMEOUT_S) or {}
         heartbeat_s = reply.get("heartbeat_seconds")
         if not isinstance(heartbeat_s, int | float) or not heartbeat_s > 0:
             raise self._stranger()
@@ -174,10 +176,11 @@ class Link:
         if reply is None and known is not None:
             revision: object = known
         else:
-            revision, items = (reply or {}).get("revision"), (reply or {}).get("items")
+            cluster, revision, items = map((reply or {}).get, ("cluster", "revision", "items"))
             is_a_list = isinstance(items, list) and all(isinstance(item, dict) and "name" in item for item in items)
-            if not (is_a_list and isinstance(revision, int | str)):
+            if not (is_a_list and isinstance(revision, int | str) and isinstance(cluster, str)):
                 raise self._stranger()
+            self._membership.accept(cluster)
             with self._lock:
                 if not self._closed.is_set():
                     self._crew.assign((reply or {})["items"])

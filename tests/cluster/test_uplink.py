@@ -12,7 +12,7 @@ import pytest
 
 from qosagent.master_client import MasterClient
 from testbed.agent import Agent
-from testbed.cluster import Cluster
+from testbed.cluster import SYSTEM_PYTHON, Cluster
 from testbed.master import Master
 from testbed.nvml import Card, Nvml
 from testbed.sandbox import CONTENDED_CPU, SPIN, Sandbox, tenant
@@ -229,3 +229,25 @@ def test_a_reload_joins_over_tls_once_the_name_the_ca_and_the_token_are_right(bo
     agent.configure(master=None)
     agent.reload()
     assert agent.ask("about")["master"] is None and "Traceback" not in agent.log()
+
+
+def test_a_master_on_the_wrong_database_stops_nothing_until_the_node_is_told_to_follow_it(box):
+    cluster = Cluster(box)
+    agent = cluster.join("n1", master={"token_file": str(cluster.master.token_file)})
+    cluster.master.submit("job", run={"command": ["sleep", "600"]})
+    cluster.master.await_state("job", "running")
+    cluster.master.stop()
+    cluster.master.db = f"sqlite:///{box.folder}/mistyped.db"
+    cluster.master.start()
+    until(lambda: "another cluster" in (agent.ask("about")["master"]["problem"] or ""), cluster.logs)
+    assert (list(held(agent)), cluster.master.all("/v1/nodes")) == (["job"], [])
+    (agent.folder / "state/cluster.json").unlink()
+    until(lambda: not held(agent), cluster.logs)
+
+
+def test_launched_work_reaches_statsd_below_a_folder_that_is_closed_to_it(box):
+    cluster = Cluster(box)
+    cluster.join("n1").folder.chmod(0o700)
+    send = "import os, socket; socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).connect(os.environ['QOS_STATSD'])"
+    cluster.master.submit("job", run={"command": [SYSTEM_PYTHON, "-c", send]})
+    cluster.master.await_state("job", "succeeded")

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from testbed.master import Master
+
 A10, T4 = {"model": "NVIDIA A10", "memory": "24Gi"}, {"model": "Tesla T4", "memory": "16Gi"}
 JOB = {"run": {"command": ["render"]}, "sla": {"rate": 30}}
 
@@ -140,6 +142,40 @@ def test_a_need_that_grows_takes_nothing_that_was_promised_but_closes_the_node(m
     assert tell(master, job, need={"cpu": 2.5})["reserved"]["cpu"] == 2.5
 
 
+def test_a_change_to_a_measured_workload_needs_room_only_for_a_higher_rate_or_floor(master):
+    def change(status=200, **patch):
+        return master.call("PATCH", "/v1/workloads/job", patch, status).get("reserved", {}).get("cpu")
+
+    master.put_node("n1")
+    job = master.submit("job", cpu={"min": 1}, **JOB)
+    master.submit("other", cpu={"min": 3})
+    tell(master, job, need={"cpu": 0.2})
+    assert (change(sla={"rate": 90}), change(cpu={"min": None})) == (1, 0.6)
+    tell(master, job, need={"cpu": 4.4})
+    assert change(sla={"rate": 60}) == 1
+    change(409, sla={"rate": 90})
+    master.put_node("n2", cpu=1)
+    master.call("POST", "/v1/nodes/n1/drain")
+    assert master.workload("job")["node"] == "n2"
+
+
+def test_what_is_attached_to_may_be_the_unmanaged_use_but_gets_nothing_that_is_promised(master):
+    master.put_node("n1", report={"unmanaged": {"cpu": 3}})
+    master.submit("promised", cpu={"min": 1})
+    assert "cpu" in refusal(master, attach={"unit": "db"}, cpu={"min": 3.5})
+    master.submit("db", attach={"unit": "db"}, cpu={"min": 3})
+
+
+def test_a_second_agent_of_one_name_and_a_node_of_another_cluster_are_turned_away(master):
+    def report(status, **said):
+        return master.call("PUT", "/v1/nodes/n1", {"capacity": {"cpu": 1, "memory": "1Gi"}, **said}, status)
+
+    report(200, instance="first")
+    assert report(409, instance="second")["type"] == "name-taken"
+    assert report(409, instance="first", cluster="elsewhere")["type"] == "other-cluster"
+    report(200, instance="first", cluster=master.call("GET", "/v1/nodes/n1/assignments")["cluster"])
+
+
 def test_a_profile_sizes_later_workloads_by_their_rates_and_stays_its_tenants(master):
     master.put_node("n1")
     tell(master, master.submit("first", profile="hd", tenant="video", **JOB), need={"cpu": 0.3})
@@ -237,3 +273,13 @@ def test_a_node_that_shrinks_keeps_its_promises_and_moves_what_was_on_a_lost_car
     master.put_node("n1", cpu=2, gpus=[A10])
     master.put_node("n2", gpus=[A10])
     assert [master.workload(item["name"])["node"] for item in items] == ["n1", "n2"]
+
+
+def test_a_report_on_a_lost_card_is_taken_after_a_restart(box):
+    master = Master(box).start()
+    master.put_node("n1", gpus=[A10])
+    job = master.submit("job", gpu={"min": "50%"}, **JOB)
+    master.put_node("n1")
+    master.stop()
+    tell(master.start(), job, need={"cpu": 1, "gpu": 0.7})
+    master.call("PATCH", "/v1/workloads/job", {"priority": 200})

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from master.admission import accounts, nodes, queue, workloads
+from master.admission import accounts, amending, nodes, queue, workloads
 from master.admission.books import Books
 from master.admission.ledger import Identity, Ledger
 from master.admission.tenancy import Limits
@@ -77,7 +77,7 @@ def any_operation(rng, rows):
     limits, action = Limits(quota={"cpu": rng.choice([4, 20])}), rng.choice(["cordon", "drain", *["uncordon"] * 4])
     choices = {
         submit(name, **document): 8,
-        lambda books: workloads.patch(books, name, sizes, ADMIN, False): 3,
+        lambda books: amending.patch(books, name, sizes, ADMIN, False): 3,
         lambda books: workloads.delete(books, name, ADMIN): 5,
         report(node, workloads=progress, labels={"rack": rng.choice("aaab")}): 8,
         lambda books: nodes.set_service(books, node, action, "admin"): 1,

@@ -168,7 +168,7 @@ def test_tls_is_verified_and_following_outlasts_a_restart(box):
     subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     master = Master(box, "--tls-cert", certificate, "--tls-key", key).start()
     assert "is not trusted" in qosctl(master.env, "nodes", code=1).stderr
-    assert "write https://" in qosctl(master.env, "nodes", "--master", f"http://{master.listen}", code=1).stderr
+    assert "need https://" in qosctl(master.env, "nodes", "--master", f"http://{master.listen}", code=1).stderr
 
     env = master.env | {"QOS_CA_FILE": str(certificate)}
     qosctl(env, "token", "create", "before", "--role", "read-only")

@@ -69,7 +69,7 @@ def test_a_request_behind_many_that_cannot_fit_is_still_placed(master):
         queue(master, f"huge{n}", 2 + n)
     queue(master, "small", 1)
     delete(master, "running")
-    master.await_state("small", "placed")
+    assert master.workload("small")["state"] == "placed"
 
 
 def test_preemption_takes_the_fewest_and_only_what_allows_it_at_a_lower_priority(master):
@@ -105,6 +105,53 @@ def test_an_attached_workload_that_is_preempted_or_refused_is_not_given_to_anoth
     refusal = {"name": "attached", "generation": item["generation"], "phase": "refused", "message": "no such process"}
     master.put_node("n1", cpu=1, report={"workloads": [refusal]})
     assert "no such process" in master.await_state("attached", "failed")["message"]
+
+
+def test_a_victim_holds_no_room_against_those_who_could_preempt_it(master):
+    master.put_node("n1", cpu=4)
+    master.submit("victim", cpu={"min": 4}, preemptible=True, priority=99)
+    master.submit("first", cpu={"min": 1})
+    master.submit("second", cpu={"min": 1})
+    master.submit("behind", 409, cpu={"min": 1}, priority=50)
+
+
+def test_of_equally_few_victims_those_of_the_lowest_priorities_go(master):
+    master.put_node("n1", cpu=10)
+    for priority, cpu in ((0, 1), (1, 2.5), (2, 2.5), (90, 4)):
+        master.submit(f"p{priority}", cpu={"min": cpu}, priority=priority, preemptible=True)
+    master.submit("urgent", cpu={"min": 5})
+    assert [name for name, state in states(master).items() if state == "queued"] == ["p1", "p2"]
+
+
+def test_a_change_cannot_turn_borrowed_or_unsafe_room_into_a_promise(master):
+    master.put_node("n1", cpu=4)
+    master.submit("a", cpu={"min": 2})
+    queue(master, "large", 4)
+    master.submit("filler", cpu={"min": 1}, best_effort=True, priority=0)
+    for change in ({"best_effort": None}, {"priority": 100}):
+        assert master.call("PATCH", "/v1/workloads/filler", change, 409)["reasons"][0]["cause"] == "held"
+    delete(master, "large")
+    master.put_node("n1", cpu=4, report={"at_risk": ["a"]})
+    assert master.call("PATCH", "/v1/workloads/filler", {"best_effort": None}, 409)["reasons"][0]["cause"] == "at-risk"
+    master.call("PATCH", "/v1/workloads/a", {"cpu": {"min": 3}})
+
+
+def test_a_tenant_holds_no_more_room_than_its_quota(master):
+    for n in range(3):
+        master.put_node(f"n{n}", cpu=4)
+        master.submit(f"small{n}", cpu={"min": 1}, node_selector={"node": f"n{n}"})
+    master.call("PUT", "/v1/tenants/greedy", {"quota": {"cpu": 4}})
+    for n in range(3):
+        queue(master, f"large{n}", 4, tenant="greedy")
+    master.submit("a", cpu={"min": 3}), master.submit("b", cpu={"min": 3})
+    master.submit("c", 409, cpu={"min": 3})
+
+
+def test_a_quota_covers_cards_that_are_asked_for_without_a_share(master):
+    master.put_node("n1", gpus=[{"memory": "24Gi"}])
+    for quota in ({"gpu": 0}, {"gpu_memory": "8Gi"}):
+        master.call("PUT", "/v1/tenants/render", {"quota": quota})
+        assert master.submit("a", 409, tenant="render", gpu={"memory": "24Gi"})["reasons"][0]["cause"] == "quota"
 
 
 def test_a_quota_counts_only_what_is_held(master):

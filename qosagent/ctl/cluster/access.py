@@ -13,7 +13,15 @@ from qosagent.model.errors import BadInput
 from qosagent.model.wire import Json
 
 ROLES = ("admin", "tenant", "read-only", "node")
-QUOTAS = {"cpu": "CORES", "memory": "SIZE", "disk": "SIZE", "net": "BANDWIDTH", "gpu": "CARDS", "workloads": "N"}
+QUOTAS = {
+    "cpu": "CORES",
+    "memory": "SIZE",
+    "disk": "SIZE",
+    "net": "BANDWIDTH",
+    "gpu": "CARDS",
+    "gpu_memory": "SIZE",
+    "workloads": "N",
+}
 
 
 @click.group()
@@ -110,7 +118,8 @@ def tenants(api: Api, as_json: bool) -> None:
 
 def _quota_options(command: F) -> F:
     for resource, kind in reversed(QUOTAS.items()):
-        command = click.option(f"--{resource}", metavar=kind, help="The most that it may reserve, or none.")(command)
+        flag = f"--{resource.replace('_', '-')}"
+        command = click.option(flag, metavar=kind, help="The most that it may reserve, or none.")(command)
     return command
 
 

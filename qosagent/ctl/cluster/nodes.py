@@ -11,6 +11,7 @@ from qosagent.ctl.cluster import show
 from qosagent.ctl.cluster.api import POLL_S, Api, route, with_master
 from qosagent.ctl.options import as_seconds
 from qosagent.model.errors import BadInput, Refused
+from qosagent.model.quantities import parse_bytes
 from qosagent.model.wire import Json
 
 MOST_NAMED = 5
@@ -24,6 +25,7 @@ def _state(node: Json) -> str:
 def _free(resource: str) -> Callable[[Json], str]:
     def cell(node: Json) -> str:
         total = node["capacity"].get(resource)
+        total = parse_bytes(total) if total and resource in ("memory", "disk") else total
         return f"{show.amount(resource, node['free'][resource])}/{show.amount(resource, total)}" if total else ""
 
     return cell
@@ -111,10 +113,13 @@ def uncordon(api: Api, name: str, as_json: bool) -> None:
 def _await_empty(api: Api, name: str, timeout_s: float) -> Json:
     deadline, said = time.monotonic() + timeout_s, ""
     while (node := api.poll(route("nodes", name)))["reserved"]["workloads"]:
-        left = [w["name"] for w in api.all("workloads", is_patient=True, node=name) if not w["finished_at"]]
+        staying = [w for w in api.all("workloads", is_patient=True, node=name) if not w["finished_at"]]
+        left = [w["name"] for w in staying]
         listed = ", ".join(left[:MOST_NAMED]) + f" and {len(left) - MOST_NAMED} more" * (len(left) > MOST_NAMED)
         if left and not node["cordoned"]:
             raise Refused(f"{name} was uncordoned while it still had {listed}. Drain it again.")
+        if left and all("attach" in w["spec"] for w in staying):
+            raise Refused(f"{name} has only attached workloads left, which cannot move: {listed}. Delete those.")
         if left and time.monotonic() > deadline:
             raise Refused(f"{name} still has {listed}. It goes on draining; make room elsewhere, or delete those.")
         if left and listed != said:

@@ -28,6 +28,10 @@ def _why(workload: Json) -> str:
     return "; ".join(show.reasons(workload)) or workload["message"]
 
 
+def _reserved(workload: Json) -> str:
+    return "" if workload["finished_at"] or workload["state"] == "queued" else show.amounts(workload["reserved"])
+
+
 def _outcome(workload: Json) -> str:
     return f"{workload['name']}  {workload['state']}  " + (f"on {at}" if (at := _place(workload)) else _why(workload))
 
@@ -73,7 +77,8 @@ def submit(api: Api, paths: tuple[str, ...], queue: bool, dry_run: bool, as_json
                 replies.append({"name": workload.name} | error.problem)
             else:
                 if not as_json:
-                    click.echo(render.plain(_outcome(replies[-1])) + "  (a dry run)" * dry_run)
+                    note = "; ".join(filter(None, ("a dry run", replies[-1]["message"])))
+                    click.echo(render.plain(_outcome(replies[-1]) + f"  ({note})" * dry_run))
     finally:
         if as_json and replies:
             render.print_json(replies if len(documents) > 1 else replies[0])
@@ -91,7 +96,7 @@ def _describe(workload: Json) -> None:
             *((key, workload[key]) for key in ("tenant", "priority")),
             ("sla", ": ".join(filter(None, (sla.get("state"), sla.get("reason"))))),
             ("observed", ", ".join(f"{key} {value:.3g}" for key, value in observed.items())),
-            ("reserved", show.amounts(workload["reserved"])),
+            ("reserved", _reserved(workload)),
             ("needs", show.amounts(workload["need"])),
             ("exit code", workload["exit_code"]),
             ("restarts", workload["restarts"] or None),
@@ -109,7 +114,7 @@ _COLUMNS: show.Columns = {
     "TENANT": lambda w: w["tenant"],
     "PRIORITY": lambda w: w["priority"],
     "SLA": lambda w: (w["sla"] or {}).get("state"),
-    "RESERVED": lambda w: show.amounts(w["reserved"]),
+    "RESERVED": _reserved,
     "MESSAGE": _why,
 }
 
@@ -149,9 +154,10 @@ def merge_patch(old: Json, new: Json) -> Json:
 @click.command()
 @click.argument("name")
 @flags.options(flags.SLA_FLAGS)
+@click.option("--memory", metavar="SIZE", help="What is reserved for it, and the limit of launched work.")
 @unset_option
 @with_master
-def update(api: Api, name: str, unset: tuple[str, ...], as_json: bool, **values: Any) -> None:
+def update(api: Api, name: str, memory: str | None, unset: tuple[str, ...], as_json: bool, **values: Any) -> None:
     """Change what is given of a workload of the master. If its node has no room for that, nothing changes.
 
     \b
@@ -159,7 +165,7 @@ def update(api: Api, name: str, unset: tuple[str, ...], as_json: bool, **values:
       qosctl update api --p99 10ms --cpu-min 2
       qosctl update batch --unset cpu.max
     """
-    fields, path = flags.given(values), route("workloads", name)
+    fields, path = flags.given(values) | ({"memory": memory} if memory else {}), route("workloads", name)
     if not fields and not unset:
         raise BadInput("there is nothing to change. Give a flag, such as --cpu-min 2.")
     if values["log"]:

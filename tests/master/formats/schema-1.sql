@@ -57,12 +57,13 @@ INSERT INTO "events" VALUES(18,1.79822262003897166251e+09,'placed','placed on n2
 INSERT INTO "events" VALUES(19,1.79822262004774808879e+09,'drained','n2 was drained by the administrator',NULL,NULL,'n2');
 CREATE TABLE head (
 	id INTEGER NOT NULL,
+	cluster TEXT NOT NULL,
 	version BIGINT NOT NULL,
 	stamp BIGINT NOT NULL,
 	last_event BIGINT NOT NULL,
 	PRIMARY KEY (id)
 );
-INSERT INTO "head" VALUES(1,15,2472596687829332283,19);
+INSERT INTO "head" VALUES(1,'5d1f0c52-7a0e-4b53-9d0b-2f6f3f5c8a11',15,2472596687829332283,19);
 CREATE TABLE logs (
 	workload TEXT NOT NULL,
 	position BIGINT NOT NULL,
@@ -97,15 +98,15 @@ CREATE TABLE reports (
 	workloads TEXT NOT NULL,
 	PRIMARY KEY (node)
 );
-INSERT INTO "reports" VALUES('n1',1.79822261999185347555e+09,'[[[1500,0,0,0,0,0],[]],[[250,0,0,0,0,0],[]],[]]','{"failed":[1798222619979479,"",{},null],"refused":[1798222619986300,"",{},null],"running":[1798222619953542,"31 a second",{"rate":31.0},{"cpu":0.75,"gpu":0.3,"net":0}],"succeeded":[1798222619972393,"",{},null]}');
-INSERT INTO "reports" VALUES('n2',1.7982226199021904469e+09,'[[[0,0,0,0,0,0],[]],[[0,0,0,0,0,0],[]],[]]','{}');
+INSERT INTO "reports" VALUES('n1',1.79822261999185347555e+09,'[[[1500,0,0,0,0,0],[]],[[250,0,0,0,0,0],[]],[],null]','{"failed":[1798222619979479,"",{},null],"refused":[1798222619986300,"",{},null],"running":[1798222619953542,"31 a second",{"rate":31.0},{"cpu":0.75,"gpu":0.3,"net":0}],"succeeded":[1798222619972393,"",{},null]}');
+INSERT INTO "reports" VALUES('n2',1.7982226199021904469e+09,'[[[0,0,0,0,0,0],[]],[[0,0,0,0,0,0],[]],[],null]','{}');
 CREATE TABLE tenants (
 	name TEXT NOT NULL,
 	limits TEXT NOT NULL,
 	tally TEXT NOT NULL,
 	PRIMARY KEY (name)
 );
-INSERT INTO "tenants" VALUES('search','{"max_priority":500,"most":{"cpu":20000,"gpu":2000,"memory":68719476736},"quota":{"cpu":20,"gpu":2.0,"memory":"64Gi"}}','{"placed": 0, "cpu": 750, "memory": 5368709120, "disk": 0, "net": 0, "gpu": 600, "workloads": 1, "running": 1, "sla met": 1}');
+INSERT INTO "tenants" VALUES('search','{"max_priority":500,"most":{"cpu":20000,"gpu":2000,"memory":68719476736},"quota":{"cpu":20,"gpu":2.0,"memory":"64Gi"}}','{"placed": 0, "cpu": 750, "memory": 5368709120, "disk": 0, "net": 0, "gpu": 600, "gpu_memory": 10737418240, "workloads": 1, "running": 1, "sla met": 1}');
 INSERT INTO "tenants" VALUES('','{}','{"placed": 2, "cpu": 3000, "memory": 0, "disk": 107374182400, "net": 5000000000, "gpu": 0, "workloads": 2, "succeeded": 1, "failed": 2, "queued": 1, "waiting": 1}');
 CREATE TABLE tokens (
 	name TEXT NOT NULL,

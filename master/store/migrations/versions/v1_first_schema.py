@@ -1,5 +1,6 @@
 """The first schema."""
 
+import uuid
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,7 +15,7 @@ TEXT, WHOLE, REAL, FLAG = sa.Text(), sa.BigInteger(), sa.Double[float](), sa.Boo
 
 # A column that ends in ! is part of the key, and one that ends in ? may be null.
 TABLES: dict[str, list[tuple[Any, str]]] = {
-    "head": [(SERIAL, "id!"), (WHOLE, "version stamp last_event")],
+    "head": [(SERIAL, "id!"), (TEXT, "cluster"), (WHOLE, "version stamp last_event")],
     "changes": [(SERIAL, "version!"), (WHOLE, "stamp"), (TEXT, "touched")],
     "workloads": [
         (NAME, "name! tenant? node? held?"),
@@ -45,4 +46,4 @@ def upgrade() -> None:
     for keys in (["node", "name"], ["tenant", "name"], ["rank", "name"], ["held"], ["finished_at"]):
         where = sa.text(f"{keys[0]} IS NOT NULL")
         op.create_index(f"workloads_by_{keys[0]}", "workloads", keys, sqlite_where=where, postgresql_where=where)
-    op.execute("INSERT INTO head (id, version, stamp, last_event) VALUES (1, 0, 0, 0)")
+    op.execute(f"INSERT INTO head VALUES (1, '{uuid.uuid4()}', 0, 0, 0)")
