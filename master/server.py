@@ -82,6 +82,7 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         gc.freeze()  # or each full collection walks every module, and shows in the latency
+        gc.set_threshold(20_000)  # more objects than a batch of requests has, so that few are ever looked at
         log.info("qosmaster %s is ready on %s", __version__, self._url)
         notify("READY=1")
 

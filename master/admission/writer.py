@@ -17,6 +17,7 @@ from master.problem import Problem, unavailable
 from master.store.database import Database, cause
 
 TICK_S = 0.2  # also the longest that a change made through another master goes unseen
+STANDSTILL_S = 0.02
 MAX_BATCH = 200
 MAX_PENDING = 20_000
 
@@ -66,12 +67,26 @@ class Writer:
             if not self._pending:
                 self._wake.clear()
                 await self._wake.wait()
+            await self._gather()
             batch, self._pending = self._pending[:MAX_BATCH], self._pending[MAX_BATCH:]
             if batch:
                 await self._carry_out(batch)
 
+    async def _gather(self) -> None:
+        """Lets the loop send its replies, and read the requests that have already come."""
+        while True:
+            before = len(self._pending)
+            for _ in range(2):  # one turn reads a request, and the next runs its route
+                await asyncio.sleep(0)
+            if not before < len(self._pending) < MAX_BATCH:
+                return
+
     async def _carry_out(self, batch: list[_Job]) -> None:
-        outcomes = await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, batch)
+        attempt = self._thread.submit(self._attempt, batch)
+        try:  # Two busy threads would pass the interpreter's lock to and fro, so the loop stands still for a usual one.
+            outcomes = attempt.result(STANDSTILL_S)
+        except TimeoutError:
+            outcomes = await asyncio.wrap_future(attempt)
         for job, outcome in zip(batch, outcomes, strict=True):
             if job.answer and not job.answer.done():
                 (job.answer.set_exception if isinstance(outcome, Problem) else job.answer.set_result)(outcome)

@@ -12,9 +12,12 @@ CROWDING = 1e-6  # for each workload, so that those that reserve nothing are spr
 class Kube(Policy):
     def scores(self, cluster: Cluster, demand: Demand, nodes: slice) -> Floats:
         """With parts a and b left, the two scores are (a + b) / 2 and 1 - |a - b| / 2. Their sum is 1 + min(a, b)."""
-        cpu = (cluster.free[CPU, nodes] - demand.amounts.cpu) * cluster.per_unit[CPU, nodes]
-        memory = (cluster.free[MEMORY, nodes] - demand.amounts.memory) * cluster.per_unit[MEMORY, nodes]
-        return np.minimum(cpu, memory) - CROWDING * cluster.reserved[SLOTS, nodes]
+        cpu, memory = (cluster.free[resource, nodes] - float(demand.amounts[resource]) for resource in (CPU, MEMORY))
+        cpu *= cluster.per_unit[CPU, nodes]
+        memory *= cluster.per_unit[MEMORY, nodes]
+        np.minimum(cpu, memory, out=cpu)
+        cpu -= np.multiply(cluster.reserved[SLOTS, nodes], CROWDING, out=memory)
+        return cpu
 
     def card_scores(self, cluster: Cluster, demand: Demand, node: int) -> Floats:
         return cluster.card_free[SHARE, :, node]

@@ -27,7 +27,9 @@ class Placer:
             nodes = slice(count * block // blocks, count * (block + 1) // blocks)
             fits = filters.passing(filters.every(cluster, demand, nodes, now))
             if fits.any():
-                best = np.where(fits, self._policy.scores(cluster, demand, nodes), -np.inf).argmax()
+                scores = self._policy.scores(cluster, demand, nodes)
+                if not fits[best := scores.argmax()]:
+                    best = np.where(fits, scores, -np.inf).argmax()
                 return self.on(cluster, demand, nodes.start + int(best))
         return None
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import (
@@ -34,7 +35,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
+        if not isinstance(data, dict) or None not in data.values():
             return data
         return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
 
@@ -82,6 +83,16 @@ def between(least: float, most: float, show: Callable[[float], object] = q.forma
     return AfterValidator(check)
 
 
+def _parsed(parse: Callable[[object], float]) -> BeforeValidator:
+    """Remembers short texts and numbers: a master reads the same few thousands of times a second."""
+    known = lru_cache(maxsize=1024, typed=True)(parse)
+
+    def read(value: object) -> float:
+        return known(value) if type(value) in (int, float) or (type(value) is str and len(value) < 32) else parse(value)
+
+    return BeforeValidator(read)
+
+
 def _like(*examples: str | float) -> WithJsonSchema:
     """A quantity, in the master's OpenAPI document."""
     kinds = ["string"] if all(isinstance(example, str) for example in examples) else ["string", "number"]
@@ -98,16 +109,12 @@ Name = Annotated[
 Text = Annotated[str, _Stripped, AfterValidator(_text)]
 Verbatim = Annotated[str, AfterValidator(_text)]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
-Cores = Annotated[float, BeforeValidator(q.parse_cores), PlainSerializer(q.format_number, Any), _like(0.5, "500m")]
-Seconds = Annotated[float, BeforeValidator(q.parse_seconds), PlainSerializer(q.format_seconds), Positive, _like("20ms")]
-BitsPerS = Annotated[int, BeforeValidator(q.parse_bits_per_s), PlainSerializer(q.format_bits_per_s), _like("100mbit")]
-BytesPerS = Annotated[
-    int, BeforeValidator(q.parse_bytes_per_s), PlainSerializer(q.format_bytes_per_s), _like("100MB/s")
-]
-Bytes = Annotated[int, BeforeValidator(q.parse_bytes), PlainSerializer(q.format_bytes), _like("4Gi", 4096)]
-Share = Annotated[float, BeforeValidator(q.parse_share), PlainSerializer(q.format_share), _like("30%", 0.3)]
-Rate = Annotated[
-    float, BeforeValidator(q.parse_rate), PlainSerializer(q.format_number, Any), Positive, _like(30, "30fps")
-]
-Weight = Annotated[float, BeforeValidator(q.parse_number), PlainSerializer(q.format_number, Any), between(0.01, 10_000)]
+Cores = Annotated[float, _parsed(q.parse_cores), PlainSerializer(q.format_number, Any), _like(0.5, "500m")]
+Seconds = Annotated[float, _parsed(q.parse_seconds), PlainSerializer(q.format_seconds), Positive, _like("20ms")]
+BitsPerS = Annotated[int, _parsed(q.parse_bits_per_s), PlainSerializer(q.format_bits_per_s), _like("100mbit")]
+BytesPerS = Annotated[int, _parsed(q.parse_bytes_per_s), PlainSerializer(q.format_bytes_per_s), _like("100MB/s")]
+Bytes = Annotated[int, _parsed(q.parse_bytes), PlainSerializer(q.format_bytes), _like("4Gi", 4096)]
+Share = Annotated[float, _parsed(q.parse_share), PlainSerializer(q.format_share), _like("30%", 0.3)]
+Rate = Annotated[float, _parsed(q.parse_rate), PlainSerializer(q.format_number, Any), Positive, _like(30, "30fps")]
+Weight = Annotated[float, _parsed(q.parse_number), PlainSerializer(q.format_number, Any), between(0.01, 10_000)]
 CpuList = Annotated[frozenset[int], BeforeValidator(q.parse_cpu_list), PlainSerializer(q.format_cpu_list)]

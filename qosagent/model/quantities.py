@@ -5,6 +5,7 @@ Each parser raises ValueError with a sentence that says what to write instead.
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 MAX_CORES = 100_000
 MAX_SECONDS = 366 * 86_400
@@ -65,6 +66,7 @@ def parse_seconds(value: object) -> float:
     return float(round(_within(number * Decimal(factor), "1e-9", MAX_SECONDS, value, "from 1ns to 366d"), 9))
 
 
+@lru_cache(maxsize=1024)
 def format_seconds(seconds: float) -> str:
     exact = Decimal(str(seconds))
     for unit, factor in _SECONDS.items():
@@ -102,6 +104,7 @@ def _largest_whole(count: int, units: list[str]) -> tuple[int, str]:
     return count // _PREFIXES[unit], unit
 
 
+@lru_cache(maxsize=1024)
 def format_bits_per_s(bits: int) -> str:
     count, prefix = _largest_whole(bits, ["", "k", "m", "g", "t"])
     return f"{count}{prefix}bit"
@@ -131,6 +134,7 @@ def parse_bytes(value: object) -> int:
     return round(_within(number * factor, "1", MAX_INTEGER, value, "from 1 byte to 8000Pi"))
 
 
+@lru_cache(maxsize=1024)
 def format_bytes(size: int) -> str:
     count, prefix = _largest_whole(size, list(_PREFIXES))
     return f"{count}{prefix.capitalize()}{'' if prefix.endswith('i') else 'B'}"
@@ -145,6 +149,7 @@ def parse_share(value: object) -> float:
     return float(round(_within(number / 100 if unit else number, "1e-6", 1, value, "from 0.0001% to 100%"), 6))
 
 
+@lru_cache(maxsize=1024)
 def format_share(share: float) -> str:
     return _plain(Decimal(str(share)) * 100) + "%"
 

@@ -146,7 +146,7 @@ class Sla(Section):
 
     @property
     def latencies(self) -> dict[str, float]:
-        return {name: getattr(self.latency, name) for name in self.latency.given(*QUANTILES)}
+        return {name: seconds for name, seconds in vars(self.latency).items() if seconds is not None}
 
     @property
     def needs_signal(self) -> bool:
