@@ -15,6 +15,8 @@ KNOWN_AFTER_S = 2.0
 START_UP_S = 1.0  # is left out where no report says that the work has begun
 SILENCE_S, SILENCE_GAPS = 1.0, 4  # after so long without a report, and so many of its usual gaps, it begins again
 FADE_BOUNDS_S = (2.0, 300.0)  # a need fades over the time that it has been known, so a costly warm-up is soon gone
+MOST_HEAD_ROOM, PROBED_HEAD_ROOM, STALL_HEAD_ROOM, NET_HEAD_ROOM = 3.0, 1.0, 1.0, 0.4  # times its use, for queueing
+_CPU, _NET = 0, 1  # in Amounts
 IDLE_BELOW = 0.25  # of its need: the less it uses, the slower the need fades
 
 
@@ -29,6 +31,7 @@ class Target:
     rate: float = 0.0  # units of work a second
     urgency: float = 0.0  # see `urgency`
     stall: bool = False
+    is_probed: bool = False  # so only the probe's own requests are counted, and each seems to cost much
 
 
 class Span(NamedTuple):
@@ -63,20 +66,22 @@ def _sum(*spans: Span) -> Span:
     return Span(*map(sum, zip(*spans, strict=True)))
 
 
-def _for_queueing(used: float, burst: float) -> float:
-    """Kingman's bound, for random arrivals of equal cost: c(c - used) = used × cost × urgency ÷ 2."""
-    return used / 2 + math.sqrt(used * used / 4 + used * burst / 2)
-
-
 def _measured(target: Target, span: Span) -> Amounts:
-    # No burst is worse than one whole server. That also covers a probe, which counts only its own requests.
-    servers = 1.0, span.net / span.seconds, 1.0
+    """Those with a latency target go first, so they queue only behind each other.
+
+    By Kingman's bound, their use U is safe while U × (1 + cost × urgency × (1 + v) ÷ 2) is within the whole, where v is
+    the squared variation of the cost, taken as 1. That is linear in U, so their needs can be added up.
+    """
     needs = []
-    for spent, server, stalls in zip(span[2:], servers, (target.stall, False, False), strict=True):
+    for resource, spent in enumerate(span[2:]):
         used, cost = spent / span.seconds, spent / span.work if span.work else 0.0
-        burst = server if stalls else min(cost * target.urgency, server)
+        head_room = min(cost * target.urgency, PROBED_HEAD_ROOM if target.is_probed else MOST_HEAD_ROOM)
+        if resource == _NET:  # whose cost is in bits, and whose speed is not known here
+            head_room = NET_HEAD_ROOM
+        elif resource == _CPU and target.stall:
+            head_room = max(head_room, STALL_HEAD_ROOM)
         waits = target.urgency or target.stall
-        needs.append(max(cost * target.rate * MARGIN, _for_queueing(used * MARGIN, burst) if waits else 0.0))
+        needs.append(MARGIN * max(cost * target.rate, used * (1 + head_room) if waits else 0.0))
     return Amounts(*needs)
 
 

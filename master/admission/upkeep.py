@@ -12,6 +12,7 @@ FINISHED_KEPT_S = 86_400.0
 EVENTS_KEPT = 200_000
 CHANGES_KEPT = 10_000
 LOST_AT_ONCE = 20
+REPORTS_WORTH_A_COMMIT = 50
 STALL_S = 5.0  # between two ticks
 
 
@@ -31,10 +32,12 @@ class Upkeep:
         self._ticked_at = now
         if now - self._steady_since >= books.ledger.lost_after_s:
             _find_lost(books)
-        if is_new_round := not 0 <= now - self._round_at < 1:
-            self._round_at = now
+        is_new_round = not 0 <= now - self._round_at < 1
+        if is_new_round or len(books.ledger.unsaved_reports) >= REPORTS_WORTH_A_COMMIT:
             for name in list(books.ledger.unsaved_reports):
                 books.save_report(name)
+        if is_new_round:
+            self._round_at = now
             _prune(books)
             books.ledger.stirred |= self._cursor is not None
         if is_new_round or self._cursor:

@@ -23,7 +23,7 @@ from qosagent.gpu.table import Player
 from qosagent.io import sensor as io
 from qosagent.io.throttle import NO_RULING, Subject
 from qosagent.model.wire import Json, State
-from qosagent.model.workload import QUANTILES, Sla
+from qosagent.model.workload import QUANTILES, Workload
 from qosagent.net.shaper import Traffic
 from qosagent.signals.inbox import Inbox
 from qosagent.signals.meter import AT_REST, Elsewhere, Meter
@@ -47,11 +47,11 @@ class Posting:
     place: Binding | Absence
 
 
-def _target(sla: Sla) -> sizing.Target | None:
-    if not sla.has_target:
+def _target(workload: Workload) -> sizing.Target | None:
+    if not (sla := workload.sla).has_target:
         return None
     urgency = max((sizing.urgency(QUANTILES[name], seconds) for name, seconds in sla.latencies.items()), default=0.0)
-    return sizing.Target(sla.rate or 0.0, urgency, sla.stall is not None)
+    return sizing.Target(sla.rate or 0.0, urgency, sla.stall is not None, workload.signal.probe is not None)
 
 
 class Managed:
@@ -83,7 +83,7 @@ class Managed:
     def _reset_meter(self) -> None:
         self.meter = Meter(self.posting.record.workload.sla, Inbox())
         self.source_key = f"{self.name} {next(_serial)}"
-        self._target, self._sizing = _target(self.record.workload.sla), _UNSIZED
+        self._target, self._sizing = _target(self.record.workload), _UNSIZED
 
     @property
     def record(self) -> Record:

@@ -90,15 +90,14 @@ def test_a_quiet_spell_leaves_a_service_its_need():
     assert requests(busy, P99_50_MS, 0.2, 0.002, 3600).need.cpu > 0.85 * busy.need.cpu
 
 
-@pytest.mark.parametrize(("rate", "cost_s", "target_s"), [(50, 0.002, 0.1), (200, 0.002, 0.03), (2000, 0.0002, 0.005)])
-def test_a_queue_that_is_served_at_its_need_meets_its_latency(rate, cost_s, target_s):
+@pytest.mark.parametrize(("rate", "cost_s", "target_s"), [(50, 0.002, 0.1), (200, 0.002, 0.02), (20, 0.005, 0.02)])
+def test_a_core_that_is_filled_with_services_by_their_needs_meets_their_latency(rate, cost_s, target_s):
     cores = requests(Sizing(), Target(urgency=urgency(0.99, target_s)), rate, cost_s, 20).need.cpu
     chance, backlog_s, latencies = random.Random(2), 0.0, []
     for _ in range(30_000):
-        backlog_s = max(0.0, backlog_s - chance.expovariate(rate))
-        latencies.append(backlog_s + cost_s)  # once its turn has come, it runs at a core's full speed
-        backlog_s += cost_s / cores
-    assert 0.25 * target_s < sorted(latencies)[-300] < 1.05 * target_s
+        backlog_s = max(0.0, backlog_s - chance.expovariate(rate / cores)) + cost_s
+        latencies.append(backlog_s)
+    assert 0.1 * target_s < sorted(latencies)[-300] < target_s
 
 
 def test_a_stall_target_is_sized_from_its_use_alone():
