@@ -20,8 +20,13 @@ from qosagent.model.errors import BadInput, Refused
 
 READERS = 4
 _MIGRATION_LOCK = 0x716F736D  # "qosm"
-_SQLITE = ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 67108864", "cache_size = -16000")
-_SQLITE += ("wal_autocheckpoint = 300",)  # pages; every request waits for a checkpoint, and one of 1,000 takes 13 ms
+_SQLITE = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "journal_size_limit = 67108864",
+    "cache_size = -16000",
+    "wal_autocheckpoint = 300",  # pages; every request waits for a checkpoint, and one of 1,000 takes 13 ms
+)
 # A master that hangs or is cut off loses the lock after 10 s, so that the others go on.
 _POSTGRESQL = ("idle_in_transaction_session_timeout = '10s'", "lock_timeout = '11s'")
 # That timeout does not cover one that hangs in the middle of a statement, so whoever gives up waiting ends its session.
