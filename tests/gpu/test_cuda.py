@@ -71,7 +71,10 @@ def sanitized(request, tmp_path_factory):
 def test_under_a_sanitizer(agent, groups, sanitized, case, limits):
     environment = agent.env | {"QOS_GPU_SOCKET": str(agent.statsd.with_name("gpu.sock"))}
     program = groups[limits].start([*sanitized, case], cpus=None, env=environment, stderr=subprocess.PIPE, text=True)
-    errors = program.communicate(timeout=30)[1]
+    try:
+        errors = program.communicate(timeout=30)[1]
+    finally:
+        program.kill()  # or its memory would count against the cases that follow
     assert program.returncode == 0, errors
 
 

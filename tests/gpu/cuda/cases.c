@@ -255,11 +255,16 @@ static void a_long_kernel_holds_up_no_other_stream(void)
     assert(now_ms() - began_ms < 1000);
 }
 
+/* The ASan of gcc 12 does not hold its locks across a fork, so a child's check for leaks could wait for ever. */
+static int is_child;
+__attribute__((visibility("default"))) int __lsan_is_turned_off(void) { return is_child; }
+
 static void a_child_leaves_its_parents_work_alone(void)
 {
     fill();
     for (int n = 0, status; n < 5; n++) {
         if (!fork()) {
+            is_child = 1;
             assert(launch(spin, 1, NULL) == CUDA_ERROR_NOT_INITIALIZED);
             assert(cuDevicePrimaryCtxReset_v2(0) == CUDA_ERROR_NOT_INITIALIZED);
             exit(0);
