@@ -4,18 +4,20 @@ import collections
 import contextlib
 import random
 from functools import partial
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from master.admission import accounts, amending, nodes, queue, workloads
+from master.admission import accounts, amending, nodes, workloads
 from master.admission.books import Books
 from master.admission.ledger import Identity, Ledger
 from master.admission.tenancy import Limits
 from master.admission.upkeep import Upkeep
+from master.admission.writer import Writer, _Job
 from master.placement.kube import Kube
 from master.placement.placer import Placer
-from master.problem import Problem
 from master.store.database import Database
 from qosagent.model.cluster import Report
 
@@ -29,27 +31,27 @@ class CommitFailed(Exception):
 
 class Cluster:
     def __init__(self, folder):
-        self.database, self.now = Database(f"sqlite:///{folder}/master.db"), 1e9
+        self.database, self.now, self._fails = Database(f"sqlite:///{folder}/master.db"), 1e9, False
         with self.database.writing() as connection:
             self.database.migrate(connection)
 
+    @contextlib.contextmanager
+    def writing(self):
+        with self.database.writing() as connection:
+            yield connection
+            if self._fails:
+                raise CommitFailed
+
     def transact(self, ledger, *operations, fails=False):
+        """Through the master's own writer. Gives every workload, or None if the commit failed."""
+        self._fails = fails
         try:
-            with self.database.writing() as connection:
-                ledger.lock(connection)
-                books = Books(ledger, connection, self.now)
-                for operation in operations:
-                    with contextlib.suppress(Problem):
-                        operation(books)
-                queue.advance(books)
-                head, rows = books.close(False), books.select()
-                if fails:
-                    raise CommitFailed
+            with mock.patch("master.admission.writer.time", SimpleNamespace(time=lambda: self.now)):
+                Writer(self, ledger, ring=None)._transact([_Job(operation, ()) for operation in operations])
         except CommitFailed:
-            ledger.in_doubt.add(vars(books.touched))
             return None
-        ledger.version, ledger.stamp = head
-        return rows
+        with self.database.snapshot() as connection:
+            return Books(ledger, connection, self.now).select()
 
 
 def new_ledger():
