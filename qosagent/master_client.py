@@ -1,6 +1,5 @@
 """Asks the master, over HTTP or HTTPS. It uses no proxy and follows no redirect, so the token goes to one place."""
 
-import codecs
 import contextlib
 import http.client
 import json
@@ -11,7 +10,7 @@ import ssl
 from urllib.parse import urlsplit
 
 from qosagent.model.errors import BadInput, Refused
-from qosagent.model.wire import Json
+from qosagent.model.wire import Json, is_utf16
 
 MAX_REPLY_BYTES = 64 << 20
 MAX_TOKEN_FILE_BYTES = 4096
@@ -37,8 +36,7 @@ def read_token(path: str | os.PathLike[str]) -> str:
         raise MasterError(
             f"the token file {path} cannot be read: {error.strerror}. Check its path and its permissions."
         ) from None
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    token = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").strip()
+    token = data.decode("utf-16" if is_utf16(data) else "utf-8-sig", "replace").strip()
     if len(data) > MAX_TOKEN_FILE_BYTES or not re.fullmatch(r"[!-~]+", token):
         problem = "holds something other than a token" if token else "is empty"
         raise MasterError(f"the token file {path} {problem}. Put in it only what qosctl token create printed.")

@@ -5,7 +5,7 @@ from master.admission.books import Books
 from master.admission.ledger import Node
 from master.problem import Problem
 from master.store import schema
-from master.store.rows import BOOKED, Row, State, dump
+from master.store.rows import BOOKED, State, dump
 from qosagent.model.cluster import OTHER_CLUSTER, Report
 from qosagent.model.wire import Json
 
@@ -26,20 +26,16 @@ def _save(books: Books, name: str) -> None:
     books.ledger.stirred = True
 
 
-def _booked(books: Books, name: str) -> list[Row]:
-    return books.on([name], schema.workloads.c.state.in_(BOOKED))
-
-
 def _review(books: Books, name: str) -> None:
     """Decides again which of its workloads should be elsewhere."""
     node, cluster = books.ledger.nodes[name], books.ledger.cluster
-    cards = len(cluster.shapes[cluster.index[name]].cards)
-    for row in _booked(books, name):
+    for row in books.on([name], schema.workloads.c.state.in_(BOOKED)):
+        cards = row.booking.cards
         if node.lost != (row.state == State.LOST):
             message = f"nothing is heard from {name}" if node.lost else f"{name} is back"
             books.change(row, state=State.LOST if node.lost else State.PLACED, sla=None, message=message)
             books.event(row.state, message, row)
-        if node.lost or node.draining or any(card >= cards for card in row.booking.cards):
+        if node.lost or node.draining or len(cluster.existing(cluster.index[name], cards)) < len(cards):
             placing.move_off(books, row)
         else:
             books.change(row, rank=None, held=None, reasons=None)
@@ -107,7 +103,6 @@ def show(books: Books, name: str) -> Json:
 
 
 def lose(books: Books, name: str) -> None:
-    books.touched.nodes.add(name)
     books.ledger.nodes[name].lost = True
     _save(books, name)
     books.event("lost", f"nothing was heard from {name} for {books.ledger.lost_after_s:g} s", node=name)
@@ -116,7 +111,6 @@ def lose(books: Books, name: str) -> None:
 
 def set_service(books: Books, name: str, action: str, by: str) -> Json:
     node, cluster = _known(books, name), books.ledger.cluster
-    books.touched.nodes.add(name)
     cluster.cordoned[cluster.index[name]], node.draining = action != "uncordon", action == "drain"
     _save(books, name)
     books.event(f"{action}ed", f"{name} was {action}ed by {by}", node=name)
@@ -125,10 +119,11 @@ def set_service(books: Books, name: str, action: str, by: str) -> Json:
 
 
 def forget(books: Books, name: str, by: str) -> None:
-    ledger, node, rows = books.ledger, _known(books, name), _booked(books, name)
-    if rows and books.now - node.heard_at < ledger.ready_s:
-        raise Problem("in-use", f"{name} is running, and has workloads, such as {rows[0].name}. Drain it first.")
-    for row in books.on([name], schema.workloads.c.finished_at.is_(None)):
+    ledger, node = books.ledger, _known(books, name)
+    rows = books.on([name], schema.workloads.c.finished_at.is_(None))
+    if (booked := [row for row in rows if row.is_booked]) and books.now - node.heard_at < ledger.ready_s:
+        raise Problem("in-use", f"{name} is running, and has workloads, such as {booked[0].name}. Drain it first.")
+    for row in rows:
         if row.is_attached:
             placing.finish(books, row, State.FAILED, f"{name} was removed")
         else:

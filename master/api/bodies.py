@@ -1,6 +1,5 @@
 """JSON in and out."""
 
-import codecs
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from starlette.responses import Response
 from master.problem import Problem
 from qosagent.model.cluster import MAX_BODY_BYTES
 from qosagent.model.document import MAX_DEPTH
-from qosagent.model.wire import Json
+from qosagent.model.wire import Json, is_utf16
 
 MAX_VALUES = 5000  # in any body but a node's report
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
@@ -71,7 +70,7 @@ async def read(request: Request, most_bytes: int = MAX_BODY_BYTES, most_values: 
         raise Problem("too-large", f"the body is larger than {most_bytes >> 10} KiB. Shorten it.")
     data = b"".join(chunks)
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = data.decode("utf-16" if is_utf16(data) else "utf-8-sig")
         value = orjson.loads(text)
     except ValueError as error:
         raise Problem("invalid", f"the body is not JSON: {error}. For YAML, use qosctl submit -f FILE.") from None

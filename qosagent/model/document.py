@@ -3,7 +3,6 @@
 Scalars stay text, so that `007` or `1.10` mean what the field says and not what YAML would guess.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from qosagent.model.errors import BadInput
+from qosagent.model.wire import is_utf16
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
@@ -48,7 +48,7 @@ def _decode(data: bytes, source: str) -> str:
         raise BadInput(f"{source}: the file is larger than {MAX_BYTES >> 20} MiB. Split it.")
     remedy = "Save it as UTF-8, or as UTF-16 with a byte-order mark."
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8")
+        text = data.decode("utf-16" if is_utf16(data) else "utf-8")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{source}:{line}: this is not UTF-8 text. {remedy}") from None

@@ -1,5 +1,6 @@
 """What qosctl and the agent say to each other: one line of JSON each way, on a Unix socket."""
 
+import codecs
 import json
 from enum import StrEnum
 from typing import Any
@@ -30,3 +31,8 @@ FAILING = (State.VIOLATED, State.NO_SIGNAL, State.UNENFORCED)
 
 def encode(message: Json) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+def is_utf16(data: bytes) -> bool:
+    """By its byte-order mark. All other text is taken as UTF-8."""
+    return data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
