@@ -1,0 +1,1 @@
+"""Programs to run under qosagent. They are no part of its packages."""
