@@ -1,4 +1,4 @@
-"""Builds the GPU shim and the console. Everything else is in pyproject.toml."""
+"""Builds the GPU shim, the two ends of a loan, and the console. Everything else is in pyproject.toml."""
 
 import os
 import runpy
@@ -12,16 +12,22 @@ from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 from setuptools.errors import CompileError, OptionError
 
+BUILDERS = {
+    "qosagent.gpu.libqosgpu": "qosagent/gpu/shim/build.py",
+    "qosagent.pool.libqosremote": "qosagent/pool/remote/build.py",
+    "qosagent.pool.qos-lender": "qosagent/pool/remote/build.py",
+}
 
-class BuildShim(build_ext):
+
+class BuildC(build_ext):
     def get_ext_filename(self, fullname):
-        return fullname.replace(".", "/") + ".so"
+        return fullname.replace(".", "/") + ".so" * fullname.rpartition(".")[2].startswith("lib")
 
     def build_extension(self, extension):
         output = Path(self.get_ext_fullpath(extension.name))
         output.unlink(missing_ok=True)  # a failure must not ship an earlier build
         try:
-            runpy.run_path("qosagent/gpu/shim/build.py")["build"](output)
+            runpy.run_path(BUILDERS[extension.name])["build"](output)
         except (OSError, subprocess.CalledProcessError) as error:
             raise CompileError(error) from error  # which is only a warning, for an optional extension
 
@@ -59,11 +65,11 @@ class BuildWithConsole(build_py):
 
 class AnyPythonWheel(bdist_wheel):
     def get_tag(self):
-        return "py3", "none", super().get_tag()[2]  # the shim does not link to Python
+        return "py3", "none", super().get_tag()[2]  # none of it links to Python
 
 
 setup(
-    ext_modules=[Extension("qosagent.gpu.libqosgpu", sources=[], optional=True)],
+    ext_modules=[Extension(name, sources=[], optional=True) for name in BUILDERS],
     include_package_data=False,  # MANIFEST.in is for the sdist alone
-    cmdclass={"build_ext": BuildShim, "build_py": BuildWithConsole, "bdist_wheel": AnyPythonWheel},
+    cmdclass={"build_ext": BuildC, "build_py": BuildWithConsole, "bdist_wheel": AnyPythonWheel},
 )

@@ -111,7 +111,7 @@ def serve(
 ) -> None:
     """Serve the API. The state folder is /var/lib/qosmaster for root, and ~/.local/state/qosmaster for others."""
     from qosagent.model.cluster import DEFAULT_LISTEN  # these import pydantic, which a replay of CSV does without
-    from qosagent.model.config import split_address
+    from qosagent.model.wire import split_address
 
     address, lost_after_s = (
         _parsed("--listen", split_address, DEFAULT_LISTEN if listen is None else listen),

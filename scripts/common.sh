@@ -144,10 +144,17 @@ need_venv() {
   fi
 }
 
+# build_if_stale OUTPUT SOURCES
+build_if_stale() {
+  if [ ! -f "$1" ] || [ -n "$(find "$2" -type f ! -name '*.pyc' -newer "$1")" ]; then
+    "${repo:?}/.venv/bin/python" "$2/build.py"
+  fi
+}
+
 # workbench [EXTRA [FUNCTION]]: a virtual environment in .venv with this checkout, and the programs that make load, all on
 # the PATH. The function runs while pip does.
 workbench() {
-  local venv=${repo:?}/.venv shim=qosagent/gpu/libqosgpu.so
+  local venv=${repo:?}/.venv
   need_root
   cd "$repo" || exit
   need_python "${PYTHON:-/usr/bin/python3}"
@@ -155,9 +162,8 @@ workbench() {
   "${2:-true}" &
   need_venv "${1:-}"
   wait $!
-  if [ ! -f $shim ] || [ -n "$(find qosagent/gpu/shim -maxdepth 1 -type f -newer $shim)" ]; then
-    "$venv/bin/python" qosagent/gpu/shim/build.py
-  fi
+  build_if_stale qosagent/gpu/libqosgpu.so qosagent/gpu/shim
+  build_if_stale qosagent/pool/qos-lender qosagent/pool/remote
   # Debian's redis-server package is a service and a link; the program itself is in redis-tools.
   command -v redis-server >/dev/null || ln -sf "$(command -v redis-check-rdb)" "$venv/bin/redis-server"
   "$venv/bin/python" -m compileall -q qosagent controllers

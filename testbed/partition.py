@@ -25,8 +25,8 @@ def _enter(namespace):
 class HubMaster(Master):
     """It is asked from threads in its own namespace, so that this machine's gains no interface."""
 
-    def __init__(self, hub, *flags, db=None):
-        super().__init__(hub.sandbox, *flags, db=db, listen=f"{HUB}:0", namespace=hub)
+    def __init__(self, hub, *flags, db=None, address=HUB):
+        super().__init__(hub.sandbox, *flags, db=db, listen=f"{address}:0", namespace=hub)
         self._inside = hub.sandbox.cleanups.enter_context(ThreadPoolExecutor(4, initializer=_enter, initargs=[hub]))
 
     def request(self, *arguments, **options):

@@ -98,7 +98,7 @@ def patch(books: Books, name: str, changes: Json, who: Identity, dry: bool) -> J
     row = visible(books.get(name), name, who)
     if row.finished_at is not None:
         raise Problem("finished", f"{name} has {row.state}. Start it again first, or delete it and submit another.")
-    old, new = valid(row.document), valid(_merged(row.document, changes))
+    old, new = valid(row.document, row.is_loan), valid(_merged(row.document, changes), row.is_loan)
     _check_change(books, row, old, new, who)
     if len(spec := dump(new.canonical())) > 2 * MAX_BODY_BYTES:
         raise Problem("too-large", "the document would grow too large. Shorten it.")

@@ -225,6 +225,7 @@ class Ledger:
             row.priority,
             math.inf if row.rank is None else row.rank,
             tuple(index[name] for name in loads(row.refused_by) if name in index) if row.refused_by else (),
+            bool(row.card_count) and "remote" in document["gpu"],
         )
 
     def _tally(self, tenant: str) -> Counter[str]:

@@ -21,6 +21,8 @@ def _shown(books: Books, row: Row) -> Json:
 
 def _to_run(books: Books, name: str, who: Identity) -> Row:
     row = visible(books.get(name), name, who)
+    if row.is_loan:
+        raise Problem("wrong-state", f"{name} is a loan, which ends with its program. Run that again.")
     if who.tenant and not row.confined:
         raise Problem("forbidden", f"an administrator submitted {name}, so it may run as any user. Ask one to do this.")
     return row

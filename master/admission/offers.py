@@ -21,12 +21,14 @@ def shape_of(report: Report) -> Shape:
         tuple(Card(card.model, card.memory or math.inf, card.healthy) for card in capacity.gpus),
         tuple(sorted(report.labels.items())),
         report.allow_launch,
+        report.serve,
     )
 
 
 def offer_of(report: Report) -> str:
     """The part that seldom changes, as it is stored."""
-    return dump({"capacity": report.capacity.canonical(), "labels": report.labels, "allow_launch": report.allow_launch})
+    offer = {"capacity": report.capacity.canonical(), "labels": report.labels, "allow_launch": report.allow_launch}
+    return dump(offer | ({"serve": report.serve} if report.serve else {}))
 
 
 @lru_cache(maxsize=256)  # alike nodes then share their objects

@@ -123,6 +123,9 @@ def preempt(books: Books, row: Row, plan: Plan) -> None:
 
 def requeue(books: Books, row: Row, kind: str, message: str, **fields: Any) -> None:
     """Frees its reservation. It keeps its node if it is attached."""
+    if row.is_loan and kind != "refused":
+        finish(books, row, State.FAILED, message)
+        return
     books.event(kind, message, row)
     freed = {"state": State.QUEUED, "node": row.node if row.is_attached else None, "cards": None, "sla": None}
     for member in books.members(row):
@@ -140,9 +143,15 @@ def finish(books: Books, row: Row, state: State, message: str, **fields: Any) ->
     books.ledger.stirred = True
 
 
+def forget(books: Books, row: Row, message: str) -> None:
+    books.event("deleted", message, row)
+    books.delete(row)
+    books.ledger.stirred = True
+
+
 def move_off(books: Books, row: Row) -> None:
-    """It keeps its reservation until it has another. What was attached to cannot be moved."""
-    if not row.is_attached:
+    """It keeps its reservation until it has another. What was attached to, or is lent, cannot be moved."""
+    if not (row.is_attached or row.is_loan):
         books.change(row, rank=rank_of(row, row.submitted_at))
         books.ledger.stirred = True
 

@@ -44,6 +44,8 @@ def apply(books: Books, row: Row, progress: Progress) -> None:
         gang_life.start_over(books, books.gang_of(row), "queued", f"{row.node} has rebooted under rank {row.position}")
     elif row.gang and progress.phase in (Phase.SUCCEEDED, Phase.FAILED):
         gang_life.end_rank(books, row, State(progress.phase), message or f"it has {progress.phase}", progress.exit_code)
+    elif row.is_loan and progress.phase is Phase.SUCCEEDED:
+        placing.forget(books, row, "its borrower has gone")
     elif progress.phase in (Phase.SUCCEEDED, Phase.FAILED):
         placing.finish(books, row, State(progress.phase), message or f"it has {progress.phase}", **outcome)
     else:

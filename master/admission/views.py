@@ -100,7 +100,7 @@ def _assignment(row: Row, gang: Row | None) -> Json:
         "gpus": row.booking.cards,
         "floors": {"cpu": row.cpu / WHOLE, "net": row.net, "gpu": row.share / WHOLE},
         "confined": row.confined,
-    }
+    } | ({"loan": row.credentials} if row.is_loan else {})
 
 
 def _whole(amount: float) -> int | None:

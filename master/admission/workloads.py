@@ -10,6 +10,7 @@ from master.placement.gangs import MAX_RANKS
 from master.placement.values import Reason
 from master.problem import Problem
 from master.store.rows import Row, State, columns, dump
+from qosagent.model import loan
 from qosagent.model.errors import BadInput
 from qosagent.model.validation import validate
 from qosagent.model.wire import Json
@@ -45,15 +46,17 @@ def _check_gang(workload: Workload) -> None:
         raise Problem("invalid", f"ranks: with so many, the document may take {most >> 10} KiB. Shorten it.")
 
 
-def valid(document: Any) -> Workload:
+def valid(document: Any, is_loan: bool = False) -> Workload:
     try:
         workload = validate(Workload, document)
+        if is_loan:
+            loan.check(workload)
     except BadInput as error:
         raise Problem("invalid", str(error)) from None
     if workload.ranks > 1:
         _check_gang(workload)
-    if workload.gpu and workload.gpu.remote:
-        raise Problem("invalid", "gpu.remote: this master lends no cards between nodes. Leave it out.")
+    if workload.gpu and workload.gpu.remote and not is_loan:
+        raise Problem("invalid", "gpu.remote: only a running program borrows a device. Use qosctl run --gpu-remote.")
     if max(len(workload.node_selector), len(workload.gpu.models) if workload.gpu else 0) > MAX_CHOICES:
         raise Problem("invalid", f"node_selector and gpu.models take {MAX_CHOICES} entries each. Remove some.")
     return workload
@@ -65,9 +68,9 @@ def visible(row: Row | None, name: str, who: Identity) -> Row:
     return row
 
 
-def prepare(document: Any, who: Identity) -> tuple[Workload, str]:
+def prepare(document: Any, who: Identity, is_loan: bool = False) -> tuple[Workload, str]:
     """All that needs no lock. Gives the workload and its canonical text."""
-    workload = valid(document)
+    workload = valid(document, is_loan)
     if who.tenant:
         if workload.tenant not in (None, who.tenant):
             raise Problem("forbidden", f"tenant: this token is {who.tenant}'s. Write that, or leave it out.")
@@ -147,7 +150,4 @@ def submit(books: Books, workload: Workload, spec: str, who: Identity, may_queue
 
 
 def delete(books: Books, name: str, who: Identity) -> None:
-    row = visible(books.get(name), name, who)
-    books.event("deleted", f"deleted by {who.name}", row)
-    books.delete(row)
-    books.ledger.stirred = True
+    placing.forget(books, visible(books.get(name), name, who), f"deleted by {who.name}")

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from master.admission.accounts import READ_ONLY, NewToken
 from master.admission.tenancy import Limits
-from master.api import accounts, bodies, history, nodes, overview, shapes, shells, shortcuts, workloads
+from master.api import accounts, bodies, history, loans, nodes, overview, shapes, shells, shortcuts, workloads
 from master.api.context import Context, allow
 from master.console import pages
 from master.problem import Problem, unavailable
@@ -108,7 +108,7 @@ def build(context: Context) -> FastAPI:
             (Problem, BadInput, RequestValidationError, HTTPException, Exception), _refuse
         ),
     )
-    for routes in (workloads, nodes, accounts, overview, history, shells, pages):
+    for routes in (workloads, loans, nodes, accounts, overview, history, shells, pages):
         app.router.routes += routes.router.routes  # include_router adds a layer to every request
 
     @app.get("/healthz", responses={200: {"model": shapes.Health}})

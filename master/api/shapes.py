@@ -140,6 +140,19 @@ class Submitted(WorkloadItem):
     placement: Placement | None = None
 
 
+class Loan(Reply):
+    name: str
+    state: State
+    node: str | None
+    message: str
+    address: str | None
+
+
+class NewLoan(Loan):
+    ticket: str
+    key: str
+
+
 class Logs(Reply):
     text: str
     next: int
@@ -170,6 +183,7 @@ class NodeItem(Reply):
     draining: bool
     at_risk: list[str]
     allow_launch: bool
+    serve: str | None = None
     labels: dict[str, str]
     heard_at: float
     heartbeat_seconds: float

@@ -41,6 +41,7 @@ class Cluster:
     cordoned: Mask
     at_risk: Mask
     launches: Mask
+    lends: Mask
 
     def __init__(self) -> None:
         self.names: list[str] = []  # a node that was removed keeps its column
@@ -61,7 +62,7 @@ class Cluster:
             ("card_capacity card_free card_reserved card_unmanaged card_used", by_card, 0.0),
             ("ready_until held_priority", (nodes,), 0.0),
             ("held_rank lowest_evictable", (nodes,), math.inf),
-            ("held_evictable present cordoned at_risk launches", (nodes,), False),
+            ("held_evictable present cordoned at_risk launches lends", (nodes,), False),
             ("card_kind", (cards, nodes), 0),
             ("edited", (nodes,), 0),
         ]
@@ -95,7 +96,7 @@ class Cluster:
             self.card_capacity[:, position, node] = WHOLE, card.memory
         self.card_free[..., node] = self.card_capacity[..., node]
         self.present[node], self.launches[node], self.lowest_evictable[node] = True, shape.launches, math.inf
-        self.cordoned[node] = cordoned
+        self.cordoned[node], self.lends[node] = cordoned, shape.serve is not None
         self.hold(node, None)
         self.edited[node] = self.edits = self.edits + 1
         return node

@@ -19,6 +19,8 @@ def suits(cluster: Cluster, demand: Demand, nodes: slice) -> Filters:
         yield "selector", cluster.labelled(demand.selector)[nodes]
     if demand.launches:
         yield "launch", cluster.launches[nodes]
+    if demand.borrows:
+        yield "pool", cluster.lends[nodes]
     if demand.avoid:
         yield "refused", ~np.isin(np.arange(nodes.start, nodes.stop), demand.avoid)
 

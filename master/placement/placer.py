@@ -6,6 +6,7 @@ import numpy as np
 
 from master.placement import filters
 from master.placement.cluster import Cluster, Floats
+from master.placement.lending import Lending
 from master.placement.policy import Policy
 from master.placement.values import GPU, Demand, Spot
 
@@ -18,6 +19,9 @@ class Placer:
         self.policy = policy
         self._turn = 0
 
+    def _policy_for(self, demand: Demand) -> Policy:
+        return Lending() if demand.borrows else self.policy
+
     def place(self, cluster: Cluster, demand: Demand, now: float) -> Spot | None:
         count = len(cluster.names)
         blocks = -(-count // SCORED_TOGETHER)
@@ -26,7 +30,7 @@ class Placer:
             nodes = slice(count * block // blocks, count * (block + 1) // blocks)
             fits = filters.passing(filters.every(cluster, demand, nodes, now))
             if fits.any():
-                scores = self.policy.scores(cluster, demand, nodes, fits)
+                scores = self._policy_for(demand).scores(cluster, demand, nodes, fits)
                 if not fits[best := scores.argmax()]:
                     best = np.where(fits, scores, -np.inf).argmax()
                 return self.on(cluster, demand, nodes.start + int(best))
@@ -52,7 +56,7 @@ class Placer:
         if not demand.amounts.cards:
             return Spot(node)
         usable = filters.usable_cards(cluster, demand, node, cluster.room(demand)[1])
-        scores = np.where(usable, self.policy.card_scores(cluster, demand, node), -np.inf)
+        scores = np.where(usable, self._policy_for(demand).card_scores(cluster, demand, node), -np.inf)
         return Spot(node, tuple(sorted(np.argsort(-scores, kind="stable")[: demand.amounts.cards].tolist())))
 
 

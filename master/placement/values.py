@@ -41,6 +41,7 @@ class Demand(NamedTuple):
     priority: int = 100
     rank: float = math.inf  # its place in the queue; room that is held for a lower rank is not its to take
     avoid: tuple[int, ...] = ()  # nodes
+    borrows: bool = False
 
 
 class Booking(NamedTuple):
@@ -73,6 +74,7 @@ class Shape:
     cards: tuple[Card, ...] = ()
     labels: tuple[tuple[str, str], ...] = ()
     launches: bool = True
+    serve: str | None = None  # where it lends its cards
 
 
 class Load(NamedTuple):

@@ -69,7 +69,7 @@ class Row:
     position: int | None = None  # and which of its ranks it is
     ranks: int | None = None  # of a gang. Its own row has no node, and its amounts are those of one rank.
     holds: str | None = None  # of a gang: node to the number of ranks that room is kept for; `held` is one of them
-    meeting: str | None = None  # of a gang: its ranks' addresses, their port and their secret
+    meeting: str | None = None  # of a gang: its ranks' addresses, port and secret. Of a loan: its credentials.
 
     @classmethod
     def read(cls, stored: Iterable[Any]) -> Self:
@@ -91,6 +91,16 @@ class Row:
     def is_attached(self) -> bool:
         """If so it never changes nodes: the same pid or unit is something else on another."""
         return "attach" in self.document
+
+    @property
+    def is_loan(self) -> bool:
+        """If so it never runs again, or elsewhere: its program's buffers would not be there."""
+        return self.meeting is not None and not self.ranks
+
+    @property
+    def credentials(self) -> Json:
+        credentials: Json = orjson.loads(self.meeting or "{}")
+        return credentials
 
     @property
     def is_booked(self) -> bool:

@@ -103,6 +103,7 @@ def set_sla(client: Client, name: str, unset: tuple[str, ...], as_json: bool, **
 @click.argument("command", nargs=-1, required=True)
 @flags.options(flags.SLA_FLAGS)
 @click.option("--no-gpu-shim", is_flag=True, help="Load nothing into the program. It then takes no GPU turns.")
+@master_options
 @with_agent
 def run(client: Client, name: str, command: tuple[str, ...], no_gpu_shim: bool, **values: Any) -> None:
     """Run a program as a workload, in the foreground, and pass on its exit code.
@@ -113,6 +114,7 @@ def run(client: Client, name: str, command: tuple[str, ...], no_gpu_shim: bool, 
       qosctl run live --fps 30 -- ffmpeg -i in.mkv out.mp4
       qosctl run api --p99 20ms -- python serve.py      # reports to the socket in $QOS_STATSD
       qosctl run train --gpu-min 30% --gpu-memory 8Gi -- python train.py
+      qosctl run solve --gpu-remote --gpu-min 30% -- ./solve     # on another node's device; needs no agent here
     """
     from qosagent.launch import program
 
@@ -120,7 +122,12 @@ def run(client: Client, name: str, command: tuple[str, ...], no_gpu_shim: bool, 
     if shutil.which(command[0]) is None:
         raise BadInput(f"{command[0]} is not a program that can be run. Check its path and its permissions.")
     spec = program.with_default_signal(spec, list(command))
-    result = _ask_with_flags(client, "run", spec=spec)
+    if spec.get("gpu", {}).get("remote"):
+        from qosagent.ctl.borrow import borrow
+
+        spec, no_gpu_shim = borrow(client, spec), True  # the serving node gives the turns
+    unmanaged: Json = {"workloads": [], "warnings": [], "statsd": ""}
+    result = _ask_with_flags(client, "run", spec=spec) if spec else unmanaged
     unenforced = [
         f"{name}: {w['reason']}" for w in result["workloads"] if w["state"] in (State.UNENFORCED, State.PAUSED)
     ]

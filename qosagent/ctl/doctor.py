@@ -148,6 +148,9 @@ def _agent(client: Client) -> Iterator[Json]:
         yield _finding(check, True, line["words"], "") if line["is_good"] else _problem(check, line["words"])
     if link := about.get("master"):
         yield _master(link)
+    if pool := about.get("pool"):
+        detail, _, remedy = (pool["problem"] or f"its devices are lent at {pool['address']}").partition(". ")
+        yield _finding("pool", not pool["problem"], detail, remedy)
     if about.get("reload_error"):
         yield _finding("reload", False, about["reload_error"], "Mend that, and reload again.", "fail")
     if os.path.isdir(about.get("state_dir", "")):

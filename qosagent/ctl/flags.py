@@ -90,7 +90,7 @@ SLA_FLAGS = [
     Flag("--gpu-memory", "gpu.memory", "SIZE", "A cap on its memory on each card, such as 4Gi."),
     Flag("--gpu-count", "gpu.count", "N", "How many cards it is shown (1)."),
     Flag("--gpu-models", "gpu.models", "MODELS", "The cards that suit it, such as A10,T4."),
-    Flag("--gpu-remote", "gpu.remote", None, "A card of another node (stored, not enforced)."),
+    Flag("--gpu-remote", "gpu.remote", None, "With run: borrow an OpenCL device from the master's pool."),
 ]
 _ALL = ATTACH_FLAGS + SLA_FLAGS
 

@@ -124,7 +124,7 @@ class Dealer:
         if self.config.backend == "none":
             return "gpu.backend is none, so nothing on a GPU is controlled; change it in the agent's configuration"
         if workload.gpu and workload.gpu.remote:
-            return "this version stores gpu.remote, and gives it a local GPU"
+            return "only a program that qosctl run --gpu-remote starts can borrow a device; this one has a local GPU"
         if isinstance(cards, str):
             return cards
         if is_seated:

@@ -9,8 +9,7 @@ from prometheus_client.registry import Collector
 from qosagent import __version__
 from qosagent.daemon.observer import Observer
 from qosagent.daemon.tick import Tick
-from qosagent.model.config import split_address
-from qosagent.model.wire import Json, State
+from qosagent.model.wire import Json, State, split_address
 from qosagent.signals.statsd import Listener
 
 _GAUGES = {

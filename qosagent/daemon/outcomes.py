@@ -88,11 +88,20 @@ class Outcomes:
             "workloads": self._with_owners(statuses),
         }
 
+    def _uplink(self) -> Json | None:
+        """For qosctl, to borrow a device as this node."""
+        config = self._config()
+        if not (master := config.master):
+            return None
+        node = config.node or os.uname().nodename
+        return {"node": node, "url": master.url, "token_file": master.token_path, "ca_file": master.ca_file}
+
     def about(self) -> Json:
         return self._facts | {
             "version": __version__,
             "pid": os.getpid(),
             "state_dir": self._config().state_dir,
+            "uplink": self._uplink(),
             "gpu_backend": self._config().gpu.backend,
             "gpu_environment": self._tick.slicing.dealer.environment(),
             **self._resources(),

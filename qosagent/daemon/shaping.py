@@ -78,6 +78,12 @@ class Shaping:
         self._asked = tick, workloads, [(name, one.posting, one.ruled) for name, one in workloads.items()]
         self._woken.set()
 
+    def survey_again(self, name: str) -> None:
+        """From any thread: it has been handed a socket, which its cgroup will not match."""
+        if self.interfaces:
+            self.shaper.to_survey.add(name)
+            self.is_lively = True
+
     def restore_all(self) -> list[str]:
         """For good: the lock is kept, so that nothing is made again."""
         self.lock.acquire(timeout=nft.TIMEOUT_S + 2)

@@ -44,7 +44,7 @@ def _is_taken(number: int) -> bool:
     return False
 
 
-def _private(tenant: str, state_dir: str) -> Account:
+def private(tenant: str, state_dir: str) -> Account:
     """A uid and gid that no account has. It is the tenant's for good, since files may keep it."""
     path = Path(state_dir, "tenants.json")
     try:
@@ -71,7 +71,7 @@ def choose(workload: Workload, confined: bool, config: Config) -> Account:
         tenant = config.tenants.get(workload.tenant)
         key, allowed = f"tenants.{workload.tenant}.users", tenant.users if tenant else ()
         if user is None and not allowed:
-            return _private(workload.tenant, config.state_dir)
+            return private(workload.tenant, config.state_dir)
     account = _look_up(user := user or allowed[0])
     if confined and account and 0 in (account.uid, account.gid, *account.groups):
         raise Refused(f"run.user: {user} is root or in root's group, which a tenant never is. Name another account.")

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from qosagent.cgroups import fs
 from qosagent.launch import engine, program
-from qosagent.launch.folder import Container, Orders
+from qosagent.launch.folder import FIRST_OPENED, Container, Orders
 from qosagent.launch.site import Site
 from qosagent.model.errors import Refused
 
@@ -81,6 +81,8 @@ def become(orders: Orders, site: Site, output: int, complaints: int) -> NoReturn
         if orders.container:
             _become_client(orders, orders.container, complaints)
         prepare(orders, site)
+        for number, path in enumerate(orders.opened, FIRST_OPENED):
+            os.dup2(os.open(path, os.O_PATH), number)
         os.write(complaints, READY)  # from the next line on, its account could stop it while the supervisor waits
         public = os.open(os.path.dirname(orders.statsd), os.O_PATH)
         os.setresuid(orders.uid, orders.uid, orders.uid)

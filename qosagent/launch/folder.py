@@ -7,9 +7,11 @@ import fcntl
 import json
 import os
 import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
 
 FORMAT = 1
+FIRST_OPENED = 100  # above all that a supervisor holds
 NEW, RUNNING, RESTING, STOPPED, ENDED = "new", "running", "resting", "stopped", "ended"
 _STATUS_BYTES = 4096
 _MESSAGE_CHARACTERS = 300  # JSON spends up to 12 bytes on each
@@ -53,6 +55,7 @@ class Orders(NamedTuple):
     cgroups: list[str]  # the work's folder in each hierarchy
     container: Container | None = None  # for Docker or Podman, in place of `command`
     image: str | None = None  # the file or folder that `command` has Apptainer run
+    opened: Sequence[str] = ()  # paths that root opens for it, as the descriptors from FIRST_OPENED up
 
 
 class Status(NamedTuple):

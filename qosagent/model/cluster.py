@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from qosagent.model.fields import BitsPerS, Bytes, Cores, Name, Section, Text, Whole, between
-from qosagent.model.wire import State
+from qosagent.model.loan import Credentials
+from qosagent.model.wire import State, split_address
 
 DEFAULT_LISTEN = "127.0.0.1:9467"
 MAX_BODY_BYTES = 128 << 10  # of a request; a node's report may be MAX_REPORT_BYTES
@@ -37,7 +38,13 @@ def _address(text: str) -> str:
     return text
 
 
+def host_and_port(text: str) -> str:
+    split_address(text)
+    return text
+
+
 Address = Annotated[Text, AfterValidator(_address)]
+HostAndPort = Annotated[Text, AfterValidator(host_and_port)]
 Bounded = between(0, MAX_AMOUNT, int)
 Count = Annotated[int, Field(ge=0, le=MAX_AMOUNT)]
 Figure = Annotated[float, Field(ge=0, le=MAX_FIGURE, allow_inf_nan=False)]
@@ -184,6 +191,7 @@ class Report(Section):
     cluster: Name | None = None  # whose work it holds
     labels: Annotated[dict[Text, Text], Field(max_length=64)] = {}
     allow_launch: bool = True
+    serve: HostAndPort | None = None  # where borrowers reach its devices
     used: Use = Use()  # by everything on the node
     unmanaged: Use = Use()  # not the master's to give: other processes' use, and the node's own workloads' needs
     at_risk: Annotated[tuple[Name, ...], Field(max_length=5000)] = ()  # miss a target, or nearly, for want of room
@@ -205,3 +213,4 @@ class Assignment(Section):
     gpus: tuple[int, ...] = ()  # positions in the node's capacity.gpus
     floors: Need = Need()  # what is reserved for it: at least the document's own minimums
     confined: bool = False  # a tenant wrote the document, so nothing in it is trusted
+    loan: Credentials | None = None

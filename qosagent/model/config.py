@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from qosagent.model.accelerators import AcceleratorsConfig
 from qosagent.model.cdi import CdiConfig
-from qosagent.model.cluster import Address
+from qosagent.model.cluster import Address, HostAndPort, host_and_port
 from qosagent.model.containers import ContainersConfig
 from qosagent.model.fields import (
     AnyCase,
@@ -32,18 +32,6 @@ from qosagent.model.kubernetes import KubernetesConfig
 from qosagent.model.quantities import format_seconds
 from qosagent.model.wire import DEFAULT_RUNTIME_DIR
 from qosagent.model.workload import Account, Bounded, CgroupPath, Interface, Io
-
-
-def split_address(text: str) -> tuple[str, int]:
-    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9.-]*)):([0-9]{1,5})", text)
-    if found is None or int(found[3]) > 65535:
-        raise ValueError(f'"{text}" is not an address. Write HOST:PORT, such as 127.0.0.1:9466.')
-    return found[1] or found[2] or "0.0.0.0", int(found[3])
-
-
-def _address(text: str) -> str:
-    split_address(text)
-    return text
 
 
 def _off(value: object) -> object:
@@ -96,7 +84,7 @@ class GpuConfig(Section):
     backend: Annotated[Literal["auto", "nvml", "opencl", "none"], AnyCase] = "auto"
     policy: Annotated[Literal["credit", "sla", "fair-sla", "enhanced-sla", "fds"], AnyCase] = "credit"
     reschedule: Annotated[Literal["events", "timer"], AnyCase] = "events"
-    serve: Annotated[Text, AfterValidator(_address)] | None = None
+    serve: HostAndPort | None = None
 
 
 class TenantCpu(Bounded):
@@ -152,6 +140,10 @@ class MasterConfig(Section):
     pull: bool = False  # whether root fetches an image that Docker or Podman lacks
     mounts: tuple[Annotated[Path, AfterValidator(_mount)], ...] = ()  # that every launched container sees
 
+    @property
+    def token_path(self) -> str:
+        return self.token_file or "/etc/qosagent/token"
+
 
 class Config(Section):
     node: Text | None = None
@@ -160,7 +152,7 @@ class Config(Section):
     socket_group: Account | None = None
     cgroup_root: Annotated[CgroupPath, AfterValidator(_not_root)] = "/qos"
     metrics_listen: Annotated[
-        Text, BeforeValidator(_off), AfterValidator(lambda text: text if text == "off" else _address(text))
+        Text, BeforeValidator(_off), AfterValidator(lambda text: text if text == "off" else host_and_port(text))
     ] = "127.0.0.1:9466"
     tick: Annotated[Seconds, between(0.01, 1, format_seconds)] = 0.1
     never_touch: tuple[CgroupPath, ...] = ()

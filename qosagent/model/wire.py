@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from enum import StrEnum
 from typing import Any
 
@@ -29,6 +30,13 @@ class State(StrEnum):
 
 
 FAILING = (State.VIOLATED, State.NO_SIGNAL, State.UNENFORCED)
+
+
+def split_address(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9.-]*)):([0-9]{1,5})", text)
+    if found is None or int(found[3]) > 65535:
+        raise ValueError(f'"{text}" is not an address. Write HOST:PORT, such as 127.0.0.1:9466.')
+    return found[1] or found[2] or "0.0.0.0", int(found[3])
 
 
 def encode(message: Json) -> bytes:

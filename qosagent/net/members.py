@@ -50,7 +50,14 @@ class Member:
         wait_s = max(PARTS_EVERY_S, S_PER_PART * len(new.others))
         return now - self._applied_at < wait_s and (old.workload is applicant.workload)
 
-    def apply(self, applicant: Applicant, unified: Hierarchy | None, census: sockets.Census, now: float) -> None:
+    def apply(
+        self,
+        applicant: Applicant,
+        unified: Hierarchy | None,
+        census: sockets.Census,
+        now: float,
+        is_afresh: bool = False,
+    ) -> None:
         self.applicant, workload, binding = applicant, applicant.workload, applicant.binding
         self.net, net, sla = workload.net, workload.net, workload.sla
         self.goal = Goal(
@@ -64,7 +71,7 @@ class Member:
             best_effort=workload.best_effort,
         )
         self.problem, self.look_at, self._applied_at = None, math.inf, now
-        known, self._surveyed = self._surveyed, {}
+        known, self._surveyed = {} if is_afresh else self._surveyed, {}
         for part in binding.parts if binding else ():
             if part.unified and unified and (inode := fs.inode(part.unified)):
                 surveyed, entry = (inode, workload, bool(part.threads)), known.get(part.unified)
@@ -113,6 +120,7 @@ class Member:
 class Members:
     def __init__(self, layout: Layout) -> None:
         self.by_name: dict[str, Member] = {}
+        self.to_survey: set[str] = set()  # other threads add those whose sockets are to be listed again
         self._unified, self._main = layout.unified, layout.main
         self._applicants: Mapping[str, Applicant] = {}
         self._with_strays: list[Member] = []
@@ -122,6 +130,11 @@ class Members:
     def update(self, applicants: Mapping[str, Applicant], now: float) -> bool:
         """Returns whether anything may have changed."""
         changed = (applicants is not self._applicants or self._is_behind) and self._admit(applicants, now)
+        census = sockets.Census()
+        while self.to_survey:
+            if (member := self.by_name.get(self.to_survey.pop())) and member.applicant:
+                member.apply(member.applicant, self._unified, census, now, is_afresh=True)
+                changed = True
         for member in self._with_strays:
             strays = tuple(stray for stray in member.strays if stray.is_open())
             changed |= strays != member.strays

@@ -58,6 +58,7 @@ class Shaper:
         self.interfaces: list[Json] = []  # replaced whole, so that other threads can read it
         self._kernel = kernel
         self._members = Members(layout)
+        self.to_survey = self._members.to_survey
         self._tables = Tables(kernel)
         self._watcher: links.Watcher | None = None
         self._links: Mapping[str, Link] = {}

@@ -43,7 +43,7 @@ def _key_of(item: object) -> Key | None:
 
 def _is_reservation(item: Json) -> bool:
     spec = item.get("spec")
-    return isinstance(spec, dict) and spec.get("run") is None and spec.get("attach") is None
+    return isinstance(spec, dict) and spec.get("run") is None and spec.get("attach") is None and "loan" not in item
 
 
 class Crew:
@@ -99,6 +99,14 @@ class Crew:
         """While the master assigns it to this node. It is only to be read."""
         job = self._jobs.get(key)
         return job if job and job.left_at is None and job.is_confirmed else None
+
+    def loan(self, ticket: str) -> tuple[str, int] | None:
+        """The name and the uid of the server that has this ticket, also while the master cannot be reached."""
+        for job in list(self._jobs.values()):
+            orders = job.run.orders
+            if orders and job.left_at is None and (orders.assignment.get("loan") or {}).get("ticket") == ticket:
+                return job.name, orders.uid
+        return None
 
     def stop(self) -> None:
         """Launched work keeps running."""

@@ -19,7 +19,7 @@ from qosagent.model.wire import Json
 from qosagent.model.workload import Workload
 from qosagent.state.journal import boot_id
 from qosagent.state.store import MASTER, Record
-from qosagent.uplink import crew_rules
+from qosagent.uplink import crew_loan, crew_rules
 from qosagent.uplink.crew_run import Run
 
 RETRY_S = 2.0
@@ -127,7 +127,7 @@ class Job:
             return
         assignment = validate(Assignment, self.item)
         workload = crew_rules.workload_of(assignment)
-        if run.orders and validate(Workload, run.orders.assignment["spec"]).run != workload.run:
+        if run.orders and crew_rules.workload_of(validate(Assignment, run.orders.assignment)).run != workload.run:
             raise Refused("run: it cannot change within a generation. Delete the workload, and submit it again.")
         if not workload.run:
             self._means.node.hold(Record(workload, MASTER, confined=assignment.confined), assignment.gpus)
@@ -155,8 +155,10 @@ class Job:
     def _launch(self, workload: Workload, assignment: Assignment, item: Json) -> None:
         assert workload.run
         means, config = self._means, self._means.config()
-        crew_rules.check_launch(config, means.dry_run)
-        account = accounts.choose(workload, assignment.confined, config)
+        crew_rules.check_launch(config, means.dry_run, bool(loan := assignment.loan))
+        account = (
+            crew_loan.account(workload, config) if loan else accounts.choose(workload, assignment.confined, config)
+        )
         workdir = f"{config.work_dir}/{self.run.folder.name}"
         usual = {"PATH": PATH, "HOME": workdir, "USER": account.name, "LOGNAME": account.name, "LANG": "C.UTF-8"}
         assert config.master
@@ -187,6 +189,9 @@ class Job:
             if runtimes:
                 outfit = partial(means.outfit, workload)
                 orders = images.contained(orders, workload, account, runtimes, config.master, outfit)
+            elif loan:
+                [device] = means.node.assigned()[self.name].cards
+                orders = crew_loan.serving(orders, loan, device, means.node.shim_environment(workload))
             else:
                 shim = means.node.shim_environment(workload)
                 cards = {name: value for name, value in shim.items() if name.startswith("CUDA_")}  # the master's choice

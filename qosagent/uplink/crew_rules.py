@@ -2,11 +2,14 @@
 
 from qosagent.launch.images import FFMPEG_REPORT
 from qosagent.launch.program import with_default_signal
+from qosagent.model import loan
 from qosagent.model.cluster import Assignment, Need
 from qosagent.model.config import Config
 from qosagent.model.errors import Refused
 from qosagent.model.validation import validate
-from qosagent.model.workload import Workload
+from qosagent.model.workload import Run, Workload
+
+LENDER = Run(command=("qos-lender",))
 
 
 def _with_floors(workload: Workload, floors: Need) -> Workload:
@@ -28,6 +31,10 @@ def workload_of(assignment: Assignment) -> Workload:
     workload = validate(Workload, assignment.spec)
     if workload.name != assignment.name:
         raise Refused(f"name: the document is for {workload.name}, and the assignment for {assignment.name}.")
+    if assignment.loan:
+        loan.check(workload)
+        assert workload.gpu
+        workload = workload.model_copy(update={"gpu": workload.gpu.model_copy(update={"remote": False}), "run": LENDER})
     if assignment.confined and workload.attach:
         raise Refused("attach: a tenant may not attach to what is on a node. Use run.")
     if assignment.confined and workload.net.names_a_guest:
@@ -38,8 +45,10 @@ def workload_of(assignment: Assignment) -> Workload:
     return _with_floors(workload, assignment.floors)
 
 
-def check_launch(config: Config, dry_run: bool) -> None:
+def check_launch(config: Config, dry_run: bool, is_loan: bool) -> None:
     if dry_run:
         raise Refused("the node's agent is on a dry run, so it starts nothing. Start it without --dry-run.")
-    if not (config.master and config.master.allow_launch):
+    if is_loan and not (config.master and config.gpu.serve):
+        raise Refused("this node lends no device. Set gpu.serve in its agent's configuration.")
+    if not (is_loan or (config.master and config.master.allow_launch)):
         raise Refused("this node does not start work. Set master.allow_launch in its agent's configuration.")

@@ -27,7 +27,6 @@ from qosagent.uplink.membership import Membership
 from qosagent.uplink.node import Node
 from qosagent.uplink.report import Reporter
 
-DEFAULT_TOKEN_FILE = "/etc/qosagent/token"
 REPORTS, ASSIGNMENTS = "reports", "assignments"  # the threads
 FIRST_LOOK_S, LOOK_S = 0.3, 1.0
 LEAST_GAP_S = 0.25  # between two reports
@@ -93,7 +92,7 @@ class Link:
                     "at most 63 letters, digits, '_', '.' or '-', from a letter or digit."
                 )
             master = self._master
-            self._clients[thread] = MasterClient(master.url, master.token_file or DEFAULT_TOKEN_FILE, master.ca_file)
+            self._clients[thread] = MasterClient(master.url, master.token_path, master.ca_file)
         return self._clients[thread]
 
     def _call(self, thread: str, method: str, path: str, body: Json | None, timeout_s: float) -> Json | None:

@@ -28,3 +28,4 @@ class Node:
     devices: Callable[[], list[Json]]
     main: Hierarchy | None
     gpu_strays: Callable[[], list[Json]]
+    serve: Callable[[], str | None] = lambda: None  # where it listens for borrowers

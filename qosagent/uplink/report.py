@@ -112,7 +112,7 @@ class Reporter:
     def _of_node(self) -> object:
         cards = [(device["id"], bool(device["problem"])) for device in self._node.devices()]
         links = [(link["capacity_bits_per_second"], bool(link["problem"])) for link in self._node.interfaces()]
-        return self._risk.names, self._node.config(), self._node.cpus(), cards, links
+        return self._risk.names, self._node.config(), self._node.cpus(), cards, links, self._node.serve()
 
     def _gists(self) -> Iterator[tuple[str, Gist]]:
         for name, watched in self._node.workloads().items():
@@ -193,6 +193,7 @@ class Reporter:
             capacity=room.capacity(node),
             labels=master.labels if master else {},
             allow_launch=bool(master and master.allow_launch),
+            serve=node.serve(),
             used=used,
             unmanaged=unmanaged,
             at_risk=tuple(sorted(self._risk.names)[:MAX_AT_RISK]),

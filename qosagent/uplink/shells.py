@@ -32,7 +32,6 @@ from qosagent.model.wire import Json
 from qosagent.racing import first_of
 from qosagent.uplink import shell_rules
 from qosagent.uplink.crew import Crew
-from qosagent.uplink.link import DEFAULT_TOKEN_FILE
 
 LOOK_S = 0.25
 BACK_OFF_BOUNDS_S = (0.2, 3.0)
@@ -74,7 +73,7 @@ class Shells:
     def __init__(self, config: Config, crew: Crew, cgroups_of: Callable[[str], list[str]], facts: Json) -> None:
         assert config.master
         self._node, self._folder = config.node or os.uname().nodename, Path(config.state_dir, "shells")
-        self._master = config.master.url, config.master.token_file or DEFAULT_TOKEN_FILE, config.master.ca_file
+        self._master = config.master.url, config.master.token_path, config.master.ca_file
         self._crew, self._cgroups_of, self._facts = crew, cgroups_of, facts
         self._loop = asyncio.new_event_loop()
         self._closed = asyncio.Event()

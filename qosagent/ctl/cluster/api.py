@@ -94,9 +94,14 @@ def _setting(name: str) -> str | None:
     return context.params[name] if context else os.environ.get(f"QOS_{name.upper()}") or None
 
 
-def connect() -> Api:
-    path = _setting("token_file") or DEFAULT_TOKEN_FILE
-    return Api(MasterClient(_setting("master") or DEFAULT_MASTER, path, _setting("ca_file")))
+def connect(uplink: Json | None = None) -> Api:
+    """An agent's `uplink` fills in what is not given, unless another master is named."""
+    url = _setting("master")
+    usual = uplink if uplink and (url or uplink["url"]).rstrip("/") == uplink["url"] else {}
+    path = _setting("token_file") or usual.get("token_file") or DEFAULT_TOKEN_FILE
+    return Api(
+        MasterClient(url or usual.get("url") or DEFAULT_MASTER, path, _setting("ca_file") or usual.get("ca_file"))
+    )
 
 
 def with_master(command: Callable[..., None]) -> Callable[..., None]:

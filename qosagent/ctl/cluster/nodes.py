@@ -60,6 +60,7 @@ def _describe(node: Json) -> None:
             ("last heard", show.when(node["heard_at"])),
             ("labels", ", ".join(f"{key}={value}" for key, value in node["labels"].items())),
             ("launches", "yes" if node["allow_launch"] else "no (master.allow_launch is off)"),
+            ("lends at", node.get("serve")),
             ("at risk", ", ".join(node["at_risk"])),
             *((key, show.amounts(node[key])) for key in ("capacity", "reserved", "unmanaged", "free", "used")),
             *((f"gpu {index}", card_line(index, card)) for index, card in enumerate(node["capacity"].get("gpus", ()))),

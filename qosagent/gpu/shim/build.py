@@ -13,18 +13,22 @@ from pathlib import Path
 SOURCES = Path(__file__).resolve().parent
 OLDEST_GLIBC = (2, 28)
 COMPILE = ["-std=gnu11", "-O2", "-D_GNU_SOURCE", "-fvisibility=hidden", "-Wall", "-Wextra", "-fPIC", "-pthread"]
-LINK = ["-shared", "-Wl,-z,nodelete", "-Wl,-Bsymbolic-functions", "-Wl,--as-needed"]
+LINK = ["-shared", "-Wl,-z,nodelete", "-Wl,-Bsymbolic-functions"]
 FORMER_HOMES = {"libdl.so.2": ("dl",), "libpthread.so.0": ("pthread_", "__pthread_", "sem_")}
 
 
 def build(output: Path = SOURCES.parent / "libqosgpu.so", flags: Sequence[str] = ()) -> None:
+    compile_to(output, sorted(SOURCES.glob("*.c")), [*LINK, *flags])
+
+
+def compile_to(output: Path, sources: Sequence[Path], flags: Sequence[str]) -> None:
     """Programs that have the old file mapped keep it. Raises OSError or CalledProcessError."""
     cc = shlex.split(os.environ.get("CC", "")) or [next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")]
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=output.parent, prefix=".") as folder:
-        new = Path(folder, "libqosgpu.so")
-        inputs = [*sorted(SOURCES.glob("*.c")), *_stubs(cc, Path(folder))]
-        subprocess.run([*cc, *COMPILE, *LINK, "-o", new, *inputs, "-ldl", *flags], check=True)
+        new = Path(folder, output.name)
+        inputs = [*sources, *_stubs(cc, Path(folder))]
+        subprocess.run([*cc, *COMPILE, "-Wl,--as-needed", "-o", new, *inputs, "-ldl", *flags], check=True)
         new.chmod(0o755)  # whatever the umask: programs of every user load it
         new.replace(output)
 

@@ -1,0 +1,67 @@
+"""Lending a share of a device. A loan is a workload whose node runs a server for it while its borrower lives."""
+
+import secrets
+
+import orjson
+import sqlalchemy as sa
+
+from master.admission import finding, placing, tenancy, workloads
+from master.admission.accounts import NODE
+from master.admission.books import Books
+from master.admission.ledger import Identity
+from master.problem import Problem
+from master.store import schema
+from master.store.rows import Row, dump
+from qosagent.model.wire import Json, split_address
+from qosagent.model.workload import Workload
+
+_ANYWHERE = ("0.0.0.0", "::")
+
+
+def prepare(document: object, who: Identity) -> tuple[Workload, str]:
+    workload, spec = workloads.prepare(document, who, is_loan=True)
+    if who.role == NODE and (workload.tenant or workload.priority > tenancy.DEFAULT_MAX_PRIORITY):
+        raise Problem(
+            "forbidden",
+            f"a node's token borrows for no tenant, at a priority of {tenancy.DEFAULT_MAX_PRIORITY} or less. "
+            "Name another token in --token-file.",
+        )
+    return workload, spec
+
+
+def _view(row: Row, offer: str | None, node_address: str | None) -> Json:
+    address = offer and orjson.loads(offer).get("serve")
+    if address and (parts := split_address(address))[0] in _ANYWHERE and node_address:
+        address = f"[{node_address}]:{parts[1]}" if ":" in node_address else f"{node_address}:{parts[1]}"
+    return {"name": row.name, "state": row.state, "node": row.node, "message": row.message, "address": address}
+
+
+def lend(books: Books, workload: Workload, spec: str, who: Identity) -> Json:
+    """Even the same document is refused while its name is in use, since it comes from another program."""
+    if old := books.get(workload.name):
+        if not (old.is_loan and old.has_ended and old.tenant == workload.tenant):
+            raise Problem("name-taken", f"there is already a workload {old.name}. Choose another name.")
+        books.delete(old)
+    workloads.submit(books, workload, spec, who, may_queue=False, dry=False)
+    row, credentials = books.get(workload.name), {"ticket": secrets.token_hex(16), "key": secrets.token_hex(32)}
+    assert row and row.node
+    books.change(row, meeting=dump(credentials))
+    node = books.ledger.nodes[row.node]
+    return _view(row, node.offer, node.address) | credentials
+
+
+def _own(row: Row | None, ticket: str, who: Identity) -> Row:
+    """The ticket tells it from a later loan of the same name."""
+    if not (row and row.is_loan and row.credentials["ticket"] == ticket and who.tenant in (None, row.tenant)):
+        raise Problem("not-found", "there is no loan with this name and ticket. It may have ended.")
+    return row
+
+
+def show(connection: sa.Connection, name: str, ticket: str, who: Identity) -> Json:
+    row, nodes = _own(finding.stored(connection, name), ticket, who), schema.nodes.c
+    node = connection.execute(sa.select(nodes.offer, nodes.address).where(nodes.name == row.node)).first()
+    return _view(row, *node or (None, None))
+
+
+def give_back(books: Books, name: str, ticket: str, who: Identity) -> None:
+    placing.forget(books, _own(books.get(name), ticket, who), "its program has ended")
