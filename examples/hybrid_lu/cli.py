@@ -1,6 +1,7 @@
 """Solves a seeded system Ax = b on the CPU and an OpenCL device, alone or under mpirun, and checks it as HPL does."""
 
 import argparse
+import random
 import re
 import sys
 from collections.abc import Callable
@@ -40,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, effect in OPTIMISATIONS.items():
         add(f"--no-{name}", dest="off", action="append_const", const=name, default=[], help=f"do not {effect}")
     add("--sweep", choices=SWEEPS, help="solve in both modes; also with each optimisation off; or in all combinations")
+    add("--shuffle", action="store_true", help="order a sweep by the seed, since early solves can be slower")
     add("--threshold", type=_within(float, 0, MOST), default=THRESHOLD, help="for the scaled residual (%(default)s)")
     add("--trace", action="store_true", help="print rank 0's split at each step")
     add("--json", action="store_true", help="print one JSON object to a line")
@@ -51,10 +53,12 @@ def main() -> int:
     off = tuple(name for name in OPTIMISATIONS if name in given.off)
     options = Options(given.size, given.block, given.seed, given.mode or Options.mode, off, given.share, given.strip)
     solves = options.sweep(SWEEPS[given.sweep], (given.mode,) if given.mode else MODES) if given.sweep else [options]
+    if given.shuffle:
+        random.Random(given.seed).shuffle(solves)
     try:
         from . import job
     except (ImportError, RuntimeError) as error:  # mpi4py raises the second where there is no MPI
-        reason = str(error).partition("\n")[0]
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
         print(f"error: {reason}. Install Open MPI, and pip install numpy scipy pyopencl mpi4py.", file=sys.stderr)
         return 2
     return job.run(given, solves)

@@ -43,7 +43,7 @@ __kernel void update_plain(MATRIX(c), MATRIX(l), MATRIX(u), long height, long wi
 typedef WITH(double, LANES) lanes;
 
 /* The first `count` entries from there, and zeros after them. */
-inline lanes load_some(__global const double *from, long count)
+static inline lanes load_some(__global const double *from, long count)
 {
     if (count >= LANES)
         return LOAD(0, from);
@@ -53,7 +53,7 @@ inline lanes load_some(__global const double *from, long count)
     return LOAD(0, some);
 }
 
-inline void subtract_some(__global double *from, long count, lanes amount)
+static inline void subtract_some(__global double *from, long count, lanes amount)
 {
     if (count >= LANES) {
         STORE(LOAD(0, from) - amount, 0, from);
