@@ -32,7 +32,8 @@
 #net: {interfaces: {eth0: {capacity: 1gbit, policy: sharing}}}
 
 # `backend` is auto, nvml, opencl or none. `policy` is credit, sla, fair-sla, enhanced-sla or fds.
-#gpu: {backend: auto, policy: credit, reschedule: events}
+# `serve` is the HOST:PORT, such as "0.0.0.0:9468", at which this node lends its devices to the master's pool.
+#gpu: {backend: auto, policy: credit, reschedule: events, serve: null}
 
 # An example. What is spare is shared by tenant first. A tenant that is not listed has weight 1, and an account that no
 # tenant lists is a tenant of its own. A `max` caps all its workloads together; a `min` is what its users may reserve.

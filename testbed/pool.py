@@ -1,6 +1,7 @@
 """A pool: serving nodes in one network namespace, the master on a router, and borrowers beyond it with no agent."""
 
 import contextlib
+import itertools
 import os
 import subprocess
 from types import SimpleNamespace
@@ -9,12 +10,30 @@ import psutil
 
 from testbed.agent import BIN
 from testbed.cluster import Cluster
-from testbed.gpu import ONE_THREAD
+from testbed.gpu import ONE_THREAD, Program, steps_per_ms
 from testbed.network import HOST, Network
 from testbed.partition import HubMaster
+from testbed.sandbox import tenant
 from testbed.waiting import until
 
 ROUTER = "10.1.0.2"
+_ports = itertools.count(7100)
+
+
+class Errands:
+    """A running tenants/errands.py."""
+
+    def __init__(self, process):
+        self.process = process
+        self.do("run 0 1 1")
+
+    def begin(self, errand):
+        print(errand, file=self.process.stdin, flush=True)
+
+    def do(self, errand):
+        self.begin(errand)
+        assert (seconds := self.process.stdout.readline()), self.process.stderr.read()
+        return float(seconds)
 
 
 class Pool(Cluster):
@@ -29,6 +48,32 @@ class Pool(Cluster):
         agent = self.join(name, master={"allow_launch": False, **dict(master)}, namespace=self.network.host, **config)
         until(lambda: self.reported(name)["capacity"].get("gpus"), agent.log, 30, 0.1)
         return agent
+
+    def relayed(self, name, delay_ms, *record, **config):
+        """A node that borrowers reach through a relay on the router, as if it were behind NAT."""
+        port = next(_ports)
+        self.network.router.start(tenant("relay", port, HOST, delay_ms, *record))
+        return self.serving(name, f"0.0.0.0:{port}", master={"address": ROUTER}, **config)
+
+    def only(self, node):
+        """New loans go there."""
+        for name in self.agents:
+            self.master.call("POST", f"/v1/nodes/{name}/{'uncordon' if name == node else 'cordon'}")
+
+    def errands(self, name, flags=(), **options):
+        return Errands(self.borrow(name, flags, tenant("errands", steps_per_ms()), stdin=subprocess.PIPE, **options))
+
+    def kernels(self, name, flags, kernel_ms, batch, node=None):
+        """Launches batches for ever: by a loan, or on `node` itself."""
+        out = self.sandbox.folder / f"{name}.batches"
+        command = tenant("kernels", kernel_ms, "--batch", batch, "--out", out, "--steps", steps_per_ms())
+        if agent := self.agents.get(node):
+            process = self.sandbox.start(
+                agent.ctl_command("run", name, *flags, "--", *command), env=agent.env | ONE_THREAD
+            )
+        else:
+            process = self.borrow(name, flags, command, stderr=None)
+        return Program(process, out, kernel_ms * batch / 1000).running()
 
     def command(self, name, flags, command):
         words = [BIN / "qosctl", "run", name, "--gpu-remote", *flags, "--", *command]

@@ -71,9 +71,10 @@ def devices(surveyed: Sequence[Device], tables: Mapping[str, Table]) -> list[Jso
     for device in (*surveyed, *unlisted):
         accounts = tables[device.id].accounts if device.id in tables else {}
         row = {key: getattr(device, key) for key in Device.__slots__ if key not in ("processes", "index")}
+        shares = {name: round(min(account.shown_share, 1.0), 3) for name, account in accounts.items()}
         if device.used_share is None:
-            row["used_share"] = round(min(1.0, sum(account.shown_share for account in accounts.values())), 3)
+            row["used_share"] = round(min(1.0, sum(shares.values())), 3)
         if device.used_memory_bytes is None:
             row["used_memory_bytes"] = sum(account.memory_bytes for account in accounts.values())
-        rows.append(row | {"workloads": sorted(accounts)})
+        rows.append(row | {"workloads": sorted(accounts), "shares": shares})
     return rows

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -92,18 +92,20 @@ class Sampler:
         return loads
 
     def _gpus(self, workloads: Mapping[str, Watched]) -> dict[Key, Load]:
+        """A workload's status is older than its device's figures, so any change would show in it as stray use."""
         devices = self._node.devices()
-        managed: dict[str, float] = defaultdict(float)
-        for watched in workloads.values() if devices else ():
-            status = watched.status
-            if (
-                status.get("gpus")
-                and is_accounted_for(watched)
-                and (status["gpu_shim"] or watched.record.origin == MASTER)
-            ):
-                for portion in status["gpus"]:
-                    managed[portion["id"]] += portion["share"]
-        return {(GPU, one["id"]): Load(one["used_share"], one["used_share"] - managed[one["id"]]) for one in devices}
+        shares = {one["id"]: dict(one["shares"]) for one in devices}
+        for name, watched in workloads.items() if devices else ():
+            for portion in watched.status.get("gpus", ()):
+                on_it = shares.get(portion["id"], {})
+                if not is_accounted_for(watched):
+                    on_it.pop(name, None)
+                elif watched.record.origin == MASTER and not on_it.get(name):  # the driver may see what no shim does
+                    on_it[name] = portion["share"]
+        return {
+            (GPU, one["id"]): Load(one["used_share"], one["used_share"] - sum(shares[one["id"]].values()))
+            for one in devices
+        }
 
 
 def _by_path(cores: Mapping[Watched, float]) -> dict[str, tuple[Watched, float]]:

@@ -18,7 +18,11 @@ _FROM_THE_SIGNAL: Json = {"latency_seconds": None, "latencies_seconds": {}, "rat
 
 def node(whole: Json, names: Collection[str]) -> Json:
     return {key: whole[key] for key in (*_NODE, *_GPUS) if key in whole} | {
-        "gpus": [gpu | {"workloads": [name for name in gpu["workloads"] if name in names]} for gpu in whole["gpus"]],
+        "gpus": [
+            gpu | {"workloads": list(shares), "shares": shares}
+            for gpu in whole["gpus"]
+            for shares in [{name: share for name, share in sorted(gpu["shares"].items()) if name in names}]
+        ],
         "gpu_strays": [stray for stray in whole["gpu_strays"] if stray["workload"] in names],
     }
 
