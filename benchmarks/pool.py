@@ -1,6 +1,7 @@
 """A borrowed device against a local one: speed, shares, and how soon a death is noticed. The device is PoCL, a CPU."""
 
 import argparse
+import functools
 import os
 import signal
 import statistics
@@ -78,10 +79,8 @@ def shares(options, targets):
 def deaths(options, targets):
     with Sandbox() as box:
         pool = Pool(box)
-        agent = pool.serving("n")
-
-        def is_free():
-            return not pool.card("n")["share"] and not agent.ask("status")["workloads"]
+        pool.serving("n")
+        is_free = functools.partial(pool.is_free, "n")
 
         def run(arm, repeat):
             borrower = pool.errands("doomed", ["--gpu-min", "30%"])

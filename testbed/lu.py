@@ -25,6 +25,7 @@ from testbed.gpu import ONE_THREAD
 from testbed.hpl import YIELDING
 from testbed.network import Namespace
 from testbed.partition import SplitCluster
+from testbed.pool import Pool
 from testbed.sandbox import IS_V2
 from testbed.waiting import PATIENCE, until
 
@@ -112,7 +113,20 @@ def across_two_agents(box):
     return solve
 
 
-PLACES = {"bare metal": on_bare_metal, "Apptainer": in_apptainer, "two agents": across_two_agents}
+def on_a_remote_device(box):
+    """Both ranks share one loan, from another network namespace."""
+    pool, serial = Pool(box), itertools.count()
+    pool.serving("n")
+    inside = ["sh", "-c", 'test "$(clinfo --list | grep Platform)" = "Platform #0: qosagent pool" && exec "$@"', "sh"]
+    return through(box, lambda words: pool.command(f"lu{next(serial)}", [], [*inside, *words]), env=pool.env)
+
+
+PLACES = {
+    "bare metal": on_bare_metal,
+    "Apptainer": in_apptainer,
+    "two agents": across_two_agents,
+    "a remote device": on_a_remote_device,
+}
 
 
 def _move_device_thread(pid, group):

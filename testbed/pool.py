@@ -32,13 +32,14 @@ class Errands:
 
     def do(self, errand):
         self.begin(errand)
-        assert (seconds := self.process.stdout.readline()), self.process.stderr.read()
+        seconds = self.process.stdout.readline()
+        assert seconds, self.process.stderr.read()
         return float(seconds)
 
 
 class Pool(Cluster):
     def __init__(self, sandbox, *flags, mbit=None):
-        self.network = Network(sandbox, mbit)
+        self.network, self.borrowers = Network(sandbox, mbit), []
         super().__init__(sandbox, master=HubMaster(self.network.router, *flags, address=ROUTER).start())
         self.env = os.environ | self.master.env | {"QOS_SOCKET": str(sandbox.folder / "no-agent.sock")}
 
@@ -63,6 +64,10 @@ class Pool(Cluster):
     def errands(self, name, flags=(), **options):
         return Errands(self.borrow(name, flags, tenant("errands", steps_per_ms()), stdin=subprocess.PIPE, **options))
 
+    def idle(self, name, flags=()):
+        """A borrower that only waits. Gives its QOS_LOAN as the ticket, the key, the host and the port."""
+        return self.borrow(name, flags, ["sh", "-c", 'echo "$QOS_LOAN"; exec sleep 600']).stdout.readline().split()
+
     def kernels(self, name, flags, kernel_ms, batch, node=None):
         """Launches batches for ever: by a loan, or on `node` itself."""
         out = self.sandbox.folder / f"{name}.batches"
@@ -81,13 +86,18 @@ class Pool(Cluster):
 
     def borrow(self, name, flags, command, **options):
         options = {"env": self.env, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        return self.sandbox.start(self.command(name, flags, command), **options)
+        self.borrowers.append(self.sandbox.start(self.command(name, flags, command), **options))
+        return self.borrowers[-1]
 
     def run(self, name, flags, command, code=0, timeout_s=150, **options):
         process = self.borrow(name, flags, command, **options)
         stdout, stderr = process.communicate(timeout=timeout_s)
         assert process.returncode == code, f"{stdout}\n{stderr}"
         return SimpleNamespace(stdout=stdout, stderr=stderr)
+
+    def is_free(self, node):
+        """Nothing is reserved of its device, and no server is left."""
+        return not self.card(node)["share"] and not self.agents[node].ask("status")["workloads"]
 
     def card(self, node):
         """What is reserved of its device."""

@@ -6,7 +6,7 @@ import orjson
 import sqlalchemy as sa
 
 from master.admission import finding, placing, tenancy, workloads
-from master.admission.accounts import NODE
+from master.admission.accounts import ADMIN, NODE
 from master.admission.books import Books
 from master.admission.ledger import Identity
 from master.problem import Problem
@@ -26,6 +26,8 @@ def prepare(document: object, who: Identity) -> tuple[Workload, str]:
             f"a node's token borrows for no tenant, at a priority of {tenancy.DEFAULT_MAX_PRIORITY} or less. "
             "Name another token in --token-file.",
         )
+    if who.role == NODE and (kept := workload.canonical().keys() & {"cpu", "memory"}):
+        raise Problem("forbidden", f"{min(kept)}: a node's token reserves only a device and its link. Leave this out.")
     return workload, spec
 
 
@@ -40,7 +42,7 @@ def lend(books: Books, workload: Workload, spec: str, who: Identity) -> Json:
     """Even the same document is refused while its name is in use, since it comes from another program."""
     if old := books.get(workload.name):
         if not (old.is_loan and old.has_ended and old.tenant == workload.tenant):
-            raise Problem("name-taken", f"there is already a workload {old.name}. Choose another name.")
+            raise Problem("name-taken", f"there is already a workload {old.name}. Choose another name, or delete that.")
         books.delete(old)
     workloads.submit(books, workload, spec, who, may_queue=False, dry=False)
     row, credentials = books.get(workload.name), {"ticket": secrets.token_hex(16), "key": secrets.token_hex(32)}
@@ -52,7 +54,8 @@ def lend(books: Books, workload: Workload, spec: str, who: Identity) -> Json:
 
 def _own(row: Row | None, ticket: str, who: Identity) -> Row:
     """The ticket tells it from a later loan of the same name."""
-    if not (row and row.is_loan and row.credentials["ticket"] == ticket and who.tenant in (None, row.tenant)):
+    is_theirs = row and (who.role == ADMIN or who.tenant == row.tenant)
+    if not (row and is_theirs and row.is_loan and row.credentials["ticket"] == ticket):
         raise Problem("not-found", "there is no loan with this name and ticket. It may have ended.")
     return row
 

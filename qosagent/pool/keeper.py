@@ -8,6 +8,7 @@ import ctypes
 import json
 import os
 import select
+import signal
 import sys
 import tempfile
 import time
@@ -77,7 +78,8 @@ class _Keeper:
                 if not (said := self._dial(loan.encode())):
                     if said := self._greet():
                         raise Refused(f"{item['node']} cannot serve its device: {said.decode(errors='replace')}.")
-                    return {"loan": loan, "node": item["node"], "vendors": self._vendors.name}
+                    vendors = f"{self._vendors.name}/"  # older loaders from Khronos add no slash
+                    return {"loan": loan, "node": item["node"], "vendors": vendors}
                 problem = said.decode(errors="replace")
                 if item["state"] == "running" and now > started + 2 * QUEUED_S and "no such loan" not in problem:
                     break
@@ -89,12 +91,12 @@ class _Keeper:
         )
 
     def keep(self, name: str) -> None:
-        while not self._has_ended(BEAT_S):
-            if self._beat():
-                self._has_ended(2 * ASK_S)  # for the node to tell the master why
-                if message := self._ask().get("message"):
-                    print(f"qosctl: the loan {name} has ended: {MasterError(message)}", file=sys.stderr, flush=True)
-                return
+        while not (self._beat() or self._has_ended(BEAT_S)):
+            pass
+        if self._beat():  # the program may have ended of just that
+            self._has_ended(2 * ASK_S)  # for the node to tell the master why
+            if message := self._ask().get("message"):
+                print(f"qosctl: the loan {name} has ended: {MasterError(message)}", file=sys.stderr, flush=True)
 
     def give_back(self) -> None:
         self._vendors.cleanup()
@@ -107,6 +109,8 @@ def _be_the_keeper(master: MasterClient, spec: Json, program: int, pipe: int) ->
     """It keeps standard error, so that whoever reads the program's to its end finds the share free."""
     try:
         os.setsid()
+        for ending in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):  # a unit's stop signals all its processes
+            signal.signal(ending, signal.SIG_IGN)
         for number in (0, 1):
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
         for name in os.listdir("/proc/self/fd"):

@@ -1,4 +1,4 @@
-"""relay.py PORT HOST DELAY_MS [FILE]: passes connections on to the same port of HOST, late by so much in each direction.
+"""relay.py PORT HOST DELAY_MS [FILE]: passes connections on to the same port of HOST, late by so much each way.
 
 It adds all that it has passed to FILE.
 """

@@ -1,4 +1,4 @@
-"""The solver on bare metal, in Apptainer, as a gang, and under an agent that changes its shares."""
+"""The solver on bare metal, in Apptainer, as a gang, on a remote device, and under an agent that changes its shares."""
 
 import shlex
 import shutil
@@ -62,7 +62,7 @@ def build_image(folder):
 @slow
 def test_the_guide(box):
     cluster = Cluster(box)
-    agent = cluster.join("n", gpu={"backend": "opencl"})
+    agent = cluster.join("n", gpu={"backend": "opencl", "serve": "127.0.0.1:0"})
     (agent.folder / "examples").symlink_to(REPO / "examples")
     joins = "".join(f"echo 0 > {folder}/cgroup.procs; " for folder in box.group("login").folders)
     apart = shlex.join(Namespace(box).enter)
@@ -72,14 +72,15 @@ def test_the_guide(box):
         "mpirun -n 4": f"{apart} mpirun -n 4",
         "mpirun -n": "mpirun --allow-run-as-root --oversubscribe --mca plm isolated -n",  # the image has no ssh
         "python -m": f"{apart} python -m",
-        "qosctl run": f"{joins} {apart} qosctl run",
+        "qosctl run solver": f"{joins} {apart} qosctl run solver",
+        "30% -- python": "30% -- env OMPI_MCA_btl=self OMPI_MCA_ess_singleton_isolated=1 python",  # so it opens no port
         "qos-mpirun, python3, /shared/hybrid_lu": ", ".join([*cluster.mpi(sys.executable), str(lu.SOLVER[1])]),
         "cpu: {min: 0.9}": "",  # which is admitted only while other tests leave the cores free
     }
     guide = Guide.in_sandbox("hybrid-lu", agent, replace)
     guide.env |= lu.environment() | Apptainer(box).env | {"TMPDIR": str(box.folder)}
     guide.env["PATH"] = f"{BIN}:{guide.env['PATH']}"
-    for text in ("python -m", "--sweep", "apptainer", "qosctl logs", "qosctl run"):
+    for text in ("python -m", "--sweep", "apptainer", "qosctl logs", "--gpu-remote", "qosctl run"):
         assert guide.run_to(text).count("PASSED") == (12 if text == "--sweep" else 1), guide.transcript
     guide.finish()
     print(guide.transcript)

@@ -462,6 +462,24 @@ def test_the_master_runs_unprivileged_is_lent_its_key_and_admits_a_workload():
     assert sh("qosctl delete room") == "room deleted\n"  # with the default URL and token file
 
 
+@pytest.mark.slow
+def test_the_node_lends_its_device_as_the_docs_say_and_a_restart_of_the_agent_ends_no_loan(unloaded):
+    config = Path("/etc/qosagent/agent.yaml")
+    sh("umask 077 && qosctl token create here --role node --node here > /etc/qosagent/token")
+    lends = CONFIG.replace("backend: nvml", "backend: opencl, serve: '0.0.0.0:9468'")
+    config.write_text(lends + "node: here\nmaster: {url: 'http://127.0.0.1:9467'}\n")
+    sh("systemctl reload qosagent")
+    master = MasterClient("http://127.0.0.1:9467", "/var/lib/qosmaster/admin-token")
+    until(lambda: any(node["capacity"].get("gpus") for node in master.call("GET", "/v1/nodes")["items"]), every_s=1)
+    assert "lent at 0.0.0.0:9468" in sh("qosctl doctor || true")
+    script = "clinfo --list; systemctl list-units 'qos-look*'; systemctl restart qosagent; clinfo --list"
+    printed = sh(f'qosctl run look --gpu-remote --gpu-min 30% -- sh -c "{script}"')
+    assert printed.count("Device #0") == 2 and "qos-look:" in printed, printed
+    until(lambda: "qos-look" not in sh("systemctl list-units --all"))
+    config.write_text(CONFIG)
+    sh("rm /etc/qosagent/token && systemctl reload qosagent")
+
+
 def test_after_a_stop_every_value_is_the_original():
     sh("systemctl start api batch")
     put("rest", {"cgroup": "*"}, best_effort=True)

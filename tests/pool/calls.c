@@ -19,9 +19,11 @@
 #define NO_EVENTS 0, NULL, NULL
 #define BYTES (N * sizeof(cl_uint))
 
-static const char *source = "kernel void stir(global uint *x, ulong by) { size_t i = get_global_id(0); x[i] = x[i] * by + i; }\n"
+static const char *source = "kernel void stir(global uint *x, ulong by) {\n"
+                            "    size_t i = get_global_id(0); x[i] = x[i] * by + i; }\n"
                             "kernel void sum(global uint *x, local uint *y) {\n"
-                            "    size_t i = get_local_id(0); y[i] = x[get_global_id(0)]; barrier(CLK_LOCAL_MEM_FENCE);\n"
+                            "    size_t i = get_local_id(0); y[i] = x[get_global_id(0)];\n"
+                            "    barrier(CLK_LOCAL_MEM_FENCE);\n"
                             "    x[get_global_id(0)] = y[i] + y[(i + 1) % get_local_size(0)]; }\n"
                             "kernel void say(global uint *x) { printf(\"a kernel says %d\\n\", x ? 1 : 0); }\n";
 static cl_device_id device;
@@ -106,7 +108,8 @@ static void buffers(void)
     static _Alignas(4096) cl_uint own[N];
     cl_mem whole = filled(), lent = clCreateBuffer(context, CL_MEM_USE_HOST_PTR, BYTES, own, NULL), parent;
     cl_mem part = clCreateSubBuffer(whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &(cl_buffer_region){1024, 4096}, NULL);
-    cl_uint *mapped = clEnqueueMapBuffer(queue, part, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 16, 64, NO_EVENTS, NULL), count;
+    cl_uint *mapped = clEnqueueMapBuffer(queue, part, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 16, 64, NO_EVENTS, NULL),
+            count;
     SHOW(mapped[3]++);
     SHOW(clGetMemObjectInfo(part, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof parent, &parent, NULL) ?: parent == whole);
     SHOW(clEnqueueUnmapMemObject(queue, part, mapped + 1, NO_EVENTS));
@@ -231,9 +234,54 @@ static void events(void)
     while (state);
 
     gate = clCreateUserEvent(context, NULL);
-    OK(clEnqueueReadBuffer(timed, buffer, CL_FALSE, 0, BYTES, seen, 1, &gate, &fetched) || clSetUserEventStatus(gate, -7));
+    OK(clEnqueueReadBuffer(timed, buffer, CL_FALSE, 0, BYTES, seen, 1, &gate, &fetched) ||
+       clSetUserEventStatus(gate, -7));
     SHOW(clWaitForEvents(1, &fetched));
     SHOW(contents(buffer));
+}
+
+static void open_gate(cl_event event, cl_int result, void *gate)
+{
+    (void)event, (void)result, clSetUserEventStatus(gate, 0);
+}
+static void open_last(cl_mem buffer, void *gate) { (void)buffer, clSetUserEventStatus(gate, 0); }
+
+/* Until a gate is opened, the program may fill what a write behind it is to send. */
+static void gates(void)
+{
+    static cl_uint passing[N];
+    cl_mem from = filled(), to = clCreateBuffer(context, 0, BYTES, NULL, NULL);
+    cl_command_queue loose = clCreateCommandQueue(context, device, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, NULL);
+    cl_event gate = clCreateUserEvent(context, NULL), last = clCreateUserEvent(context, NULL), fetched, written;
+    cl_uint late[4] = {0}, type,
+            *mapped = clEnqueueMapBuffer(queue, from, CL_TRUE, CL_MAP_WRITE, 16, 16, NO_EVENTS, NULL);
+    OK(clEnqueueUnmapMemObject(queue, from, mapped, 1, &gate, NULL) ||
+       clEnqueueWriteBuffer(queue, from, CL_FALSE, 404, sizeof late, late, NO_EVENTS) ||
+       clEnqueueWriteBufferRect(queue, from, CL_FALSE, (size_t[]){4, 20, 0}, (size_t[]){4, 0, 0}, (size_t[]){4, 2, 1},
+                                40, 0, 8, 0, late, NO_EVENTS) ||
+       clEnqueueReadBuffer(queue, from, CL_FALSE, 0, BYTES, passing, 0, NULL, &fetched) ||
+       clEnqueueWriteBuffer(loose, to, CL_FALSE, 0, BYTES, passing, 1, &fetched, &written) || clFlush(queue));
+    mapped[1] = 41, late[1] = 42, late[3] = 43;
+    OK(clSetUserEventStatus(gate, CL_COMPLETE) || clWaitForEvents(1, &written));
+    SHOW(contents(to));
+    SHOW(seen[5] == 41 && seen[102] == 42 && seen[211] == 43);
+    SHOW(clGetEventInfo(written, CL_EVENT_COMMAND_TYPE, sizeof type, &type, NULL) ?: (int)type);
+
+    /* Out of order, a command passes one that waits. */
+    gate = clCreateUserEvent(context, NULL);
+    mapped = clEnqueueMapBuffer(loose, from, CL_FALSE, CL_MAP_READ, 0, BYTES, 1, &gate, &fetched, NULL);
+    OK(clEnqueueUnmapMemObject(loose, from, mapped, 1, &fetched, NULL));
+    mapped = clEnqueueMapBuffer(loose, to, CL_FALSE, CL_MAP_WRITE_INVALIDATE_REGION, 0, 16, 0, NULL, &written, NULL);
+    SHOW(clWaitForEvents(1, &written));
+    OK(clSetMemObjectDestructorCallback(from, open_last, last) || clReleaseMemObject(from) ||
+       clSetEventCallback(gate, CL_SUBMITTED, open_gate, gate));
+    SHOW(clWaitForEvents(1, &last));
+}
+
+static void read_at_exit(void)
+{
+    SHOW(contents(filled()));
+    puts("done");
 }
 
 static void *work_apart(void *result)
@@ -272,7 +320,8 @@ static void lacking(void)
     printf("%d ", ERROR_OF(clCreateImage3D(context, 0, &format, 2, 2, 2, 0, 0, NULL, &error)));
     printf("%d ", ERROR_OF(clCreateSampler(context, CL_FALSE, CL_ADDRESS_NONE, CL_FILTER_NEAREST, &error)));
     printf("%d ", ERROR_OF(clCloneKernel(kernel, &error)));
-    printf("%d ", clCreateSubDevices(device, (cl_device_partition_property[]){CL_DEVICE_PARTITION_EQUALLY, 1, 0}, NO_EVENTS));
+    printf("%d ",
+           clCreateSubDevices(device, (cl_device_partition_property[]){CL_DEVICE_PARTITION_EQUALLY, 1, 0}, NO_EVENTS));
     printf("%d ", clSVMAlloc(context, 0, 64, 0) == NULL);
     printf("%d ", clSetKernelArg(kernel, 0, sizeof(cl_mem), &(cl_ulong){0xBAD0BAD0})); /* which crashes a local one */
     int how;
@@ -286,6 +335,8 @@ int main(int count, char **words)
 {
     cl_platform_id platform;
     (void)words;
+    if (count == 1)
+        atexit(read_at_exit); /* before the driver can add a handler of its own */
     setvbuf(stdout, NULL, _IONBF, 0);
     for (int n = 0; n < N; n++)
         counting[n] = n;
@@ -296,6 +347,5 @@ int main(int count, char **words)
     if (count > 1)
         return lacking(), 0;
     SHOW(stirred_by(program));
-    transfers(), buffers(), kernels(), programs(), events(), threads();
-    puts("done");
+    transfers(), buffers(), kernels(), programs(), events(), gates(), threads();
 }

@@ -1,5 +1,6 @@
 /* Fuzzes what reads the server's notes in the borrower's own process, while a read, a kernel and a call are pending. */
 #include "client/events.c"
+#include "client/gates.c"
 #include "client/line.c"
 #include "client/objects.c"
 
@@ -10,6 +11,7 @@ struct object device;
 static long taken[PRINTED + 1];
 
 bool link_put(struct link *link, const void *bytes, size_t size) { return true; }
+bool start_thread(void *(*run)(void *), const char *name) { return false; }
 bool link_flush(struct link *link) { return true; }
 
 /* Its numbers are 1 for the queue, 2 and 3 for events, and 4 for what the call makes. */

@@ -91,15 +91,28 @@ status clGetProgramInfo QUERY
         *(size_t *)value = 300;
     return result;
 }
-status clGetProgramBuildInfo(handle of, handle on, uint32_t what, ANSWER) { return is(of, PROGRAM), told(ASK_BUILD, what % 99, SAID); }
+status clGetProgramBuildInfo(handle of, handle on, uint32_t what, ANSWER)
+{
+    return is(of, PROGRAM), told(ASK_BUILD, what % 99, SAID);
+}
 status clGetKernelInfo QUERY { return is(of, KERNEL), told(ASK_KERNEL, 4, SAID); }
-status clGetKernelWorkGroupInfo(handle of, handle on, uint32_t what, ANSWER) { return is(of, KERNEL), told(ASK_GROUP, 24, SAID); }
-status clGetKernelArgInfo(handle of, uint32_t index, uint32_t what, ANSWER) { return is(of, KERNEL), told(ASK_ARGUMENT, 1, SAID); }
-handle clCreateContext(const intptr_t *list, uint32_t count, const handle *on, context_callback call, void *data, status *result)
+status clGetKernelWorkGroupInfo(handle of, handle on, uint32_t what, ANSWER)
+{
+    return is(of, KERNEL), told(ASK_GROUP, 24, SAID);
+}
+status clGetKernelArgInfo(handle of, uint32_t index, uint32_t what, ANSWER)
+{
+    return is(of, KERNEL), told(ASK_ARGUMENT, 1, SAID);
+}
+handle clCreateContext(const intptr_t *list, uint32_t count, const handle *on, context_callback call, void *data,
+                       status *result)
 {
     return make(CONTEXT, 0, NEW_CONTEXT, result);
 }
-handle clCreateCommandQueue(handle in, handle on, uint64_t flags, status *result) { return is(in, CONTEXT), make(QUEUE, 0, NEW_QUEUE, result); }
+handle clCreateCommandQueue(handle in, handle on, uint64_t flags, status *result)
+{
+    return is(in, CONTEXT), make(QUEUE, 0, NEW_QUEUE, result);
+}
 handle clCreateUserEvent(handle in, status *result) { return is(in, CONTEXT), make(EVENT, 0, NEW_USER_EVENT, result); }
 status clSetUserEventStatus(handle event, status value) { return is(event, EVENT), !++taken[SET_USER_EVENT]; }
 handle clCreateBuffer(handle in, uint64_t flags, size_t size, void *host, status *result)
@@ -109,31 +122,39 @@ handle clCreateBuffer(handle in, uint64_t flags, size_t size, void *host, status
 }
 handle clCreateSubBuffer(handle whole, uint64_t flags, uint32_t type, const void *region, status *result)
 {
-    return look_at(is(whole, BUFFER)->bytes + ((triple)region)[0], ((triple)region)[1]), make(BUFFER, ((triple)region)[1], NEW_PART, result);
+    return look_at(is(whole, BUFFER)->bytes + ((triple)region)[0], ((triple)region)[1]),
+           make(BUFFER, ((triple)region)[1], NEW_PART, result);
 }
 handle clCreateProgramWithSource(handle in, uint32_t count, const char **texts, const size_t *sizes, status *result)
 {
     return is(in, CONTEXT), look_at(*texts, *sizes ?: strlen(*texts)), make(PROGRAM, 0, NEW_PROGRAM, result);
 }
-handle clCreateProgramWithBinary(handle in, uint32_t count, const handle *on, const size_t *sizes, const char **texts, status *each, status *result)
+handle clCreateProgramWithBinary(handle in, uint32_t count, const handle *on, const size_t *sizes, const char **texts,
+                                 status *each, status *result)
 {
     return clCreateProgramWithSource(in, 1, texts, sizes, result);
 }
-status clBuildProgram(handle program, uint32_t count, const handle *on, const char *options, object_callback call, void *data)
+status clBuildProgram(handle program, uint32_t count, const handle *on, const char *options, object_callback call,
+                      void *data)
 {
     return is(program, PROGRAM), look_at(options, strlen(options)), !++taken[BUILD];
 }
-status clCompileProgram(handle program, uint32_t count, const handle *on, const char *options, uint32_t headers, const handle *given, const char **names, object_callback call, void *data)
+status clCompileProgram(handle program, uint32_t count, const handle *on, const char *options, uint32_t headers,
+                        const handle *given, const char **names, object_callback call, void *data)
 {
     return clBuildProgram(program, count, on, options, call, data);
 }
-handle clLinkProgram(handle in, uint32_t count, const handle *on, const char *options, uint32_t inputs, const handle *given, object_callback call, void *data, status *result)
+handle clLinkProgram(handle in, uint32_t count, const handle *on, const char *options, uint32_t inputs,
+                     const handle *given, object_callback call, void *data, status *result)
 {
     for (uint32_t n = 0; n < inputs; n++)
         is(given[n], PROGRAM);
     return look_at(options, strlen(options)), make(PROGRAM, 0, LINK, result);
 }
-handle clCreateKernel(handle program, const char *name, status *result) { return is(program, PROGRAM), look_at(name, strlen(name)), make(KERNEL, 0, NEW_KERNEL, result); }
+handle clCreateKernel(handle program, const char *name, status *result)
+{
+    return is(program, PROGRAM), look_at(name, strlen(name)), make(KERNEL, 0, NEW_KERNEL, result);
+}
 /* Its first argument is a buffer, and the others are values. */
 status clSetKernelArg(handle kernel, uint32_t index, size_t size, const void *value)
 {
@@ -147,7 +168,8 @@ status clEnqueueReadBuffer(handle queue, handle buffer, uint32_t blocks, size_t 
 {
     return assert(event_out), memcpy(host, is(buffer, BUFFER)->bytes + offset, size), queued(READ, queue, WAITS);
 }
-status clEnqueueWriteBuffer(handle queue, handle buffer, uint32_t blocks, size_t offset, size_t size, const void *host, EVENTS)
+status clEnqueueWriteBuffer(handle queue, handle buffer, uint32_t blocks, size_t offset, size_t size, const void *host,
+                            EVENTS)
 {
     return assert(event_out), memcpy(is(buffer, BUFFER)->bytes + offset, host, size), queued(WRITE, queue, WAITS);
 }
@@ -155,29 +177,40 @@ status clEnqueueCopyBuffer(handle queue, handle from, handle to, size_t here, si
 {
     return memmove(is(to, BUFFER)->bytes + there, is(from, BUFFER)->bytes + here, size), queued(COPY, queue, WAITS);
 }
-status clEnqueueFillBuffer(handle queue, handle buffer, const void *pattern, size_t length, size_t offset, size_t size, EVENTS)
+status clEnqueueFillBuffer(handle queue, handle buffer, const void *pattern, size_t length, size_t offset, size_t size,
+                           EVENTS)
 {
     return look_at(pattern, length), memset(is(buffer, BUFFER)->bytes + offset, 0, size), queued(FILL, queue, WAITS);
 }
-#define CORNERS(buffer, origin, row, slice) corner(buffer, origin, region, row, slice, 0), corner(buffer, origin, region, row, slice, 1)
-status clEnqueueReadBufferRect(handle queue, handle buffer, uint32_t blocks, triple there, triple here, triple region, size_t row, size_t slice, size_t a, size_t b, void *host, EVENTS)
+#define CORNERS(buffer, origin, row, slice) \
+    corner(buffer, origin, region, row, slice, 0), corner(buffer, origin, region, row, slice, 1)
+status clEnqueueReadBufferRect(handle queue, handle buffer, uint32_t blocks, triple there, triple here, triple region,
+                               size_t row, size_t slice, size_t a, size_t b, void *host, EVENTS)
 {
     return CORNERS(buffer, there, row, slice), memset(host, 0, volume(region)), queued(READ_RECT, queue, WAITS);
 }
-status clEnqueueWriteBufferRect(handle queue, handle buffer, uint32_t blocks, triple there, triple here, triple region, size_t row, size_t slice, size_t a, size_t b, const void *host, EVENTS)
+status clEnqueueWriteBufferRect(handle queue, handle buffer, uint32_t blocks, triple there, triple here, triple region,
+                                size_t row, size_t slice, size_t a, size_t b, const void *host, EVENTS)
 {
     return CORNERS(buffer, there, row, slice), look_at(host, volume(region)), queued(WRITE_RECT, queue, WAITS);
 }
-status clEnqueueCopyBufferRect(handle queue, handle from, handle to, triple here, triple there, triple region, size_t row, size_t slice, size_t other_row, size_t other_slice, EVENTS)
+status clEnqueueCopyBufferRect(handle queue, handle from, handle to, triple here, triple there, triple region,
+                               size_t row, size_t slice, size_t other_row, size_t other_slice, EVENTS)
 {
     return CORNERS(from, here, row, slice), CORNERS(to, there, other_row, other_slice), queued(COPY_RECT, queue, WAITS);
 }
-status clEnqueueNDRangeKernel(handle queue, handle kernel, uint32_t dimensions, triple offset, triple global, triple group, EVENTS)
+status clEnqueueNDRangeKernel(handle queue, handle kernel, uint32_t dimensions, triple offset, triple global,
+                              triple group, EVENTS)
 {
-    return assert(dimensions <= 3), is(kernel, KERNEL), look_at(group ?: global, 8 * dimensions), queued(LAUNCH, queue, WAITS);
+    return assert(dimensions <= 3), is(kernel, KERNEL), look_at(group ?: global, 8 * dimensions),
+           queued(LAUNCH, queue, WAITS);
 }
 status clEnqueueMarkerWithWaitList(handle queue, EVENTS) { return queued(MARKER, queue, WAITS); }
 status clEnqueueBarrierWithWaitList(handle queue, EVENTS) { return queued(BARRIER, queue, WAITS); }
+status clEnqueueMigrateMemObjects(handle queue, uint32_t count, const handle *buffers, uint64_t flags, EVENTS)
+{
+    return is(*buffers, BUFFER), queued(TOUCH, queue, WAITS);
+}
 
 #define OFFER(place, type, name, parameters) .name = name,
 struct driver cl = {API_CALLED(OFFER)};
@@ -186,7 +219,10 @@ bool link_is_drained(const struct link *link) { return input_left % 3 == 0; }
 char *stage(size_t size) { return assert(size <= MOST_TEXT), malloc(size + 1); }
 void unstage(char *bytes, size_t size) { free(bytes); }
 void outbox_tell(struct note_head head, const void *bytes) { look_at(bytes, head.bytes); }
-void outbox_follow(struct command command) { look_at(command.bytes, command.size), free(command.bytes), clReleaseEvent(command.event); }
+void outbox_follow(struct command command)
+{
+    look_at(command.bytes, command.size), free(command.bytes), clReleaseEvent(command.event);
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -195,14 +231,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t n = 0; n < slot_count; n++)
         if (slots[n].kind)
             release(&slots[n]);
-    free(slots), slots = NULL, slot_count = 0;
+    free(slots), slots = NULL, slot_count = 0, unflushed = NULL;
     assert(!unset_user_events);
     return 0;
 }
 
 #ifndef COVERAGE_GUIDED
 /* The first seven objects are one of each kind, and a second buffer. */
-static uint32_t any_of(char kind) { return below(60) ? strchr("-cqmpke", kind) - "-cqmpke" + (kind == 'm') * 4 * below(2) : any_number(); }
+static uint32_t any_of(char kind)
+{
+    return below(60) ? strchr("-cqmpke", kind) - "-cqmpke" + (kind == 'm') * 4 * below(2) : any_number();
+}
 
 static void request(enum request_name name, uint32_t made, const size_t *given)
 {
@@ -214,7 +253,9 @@ static void request(enum request_name name, uint32_t made, const size_t *given)
     if (name == ASK_PROGRAM && below(2))
         words[1] = CL_PROGRAM_BINARIES;
     struct request_head head = {name, given || below(4), given || rule->lists == NOTHING ? 0 : below(3), made};
-    head.bytes = given || (!rule->most && below(50)) ? 0 : below(2) && rule->count > 2 ? words[2] * (name == WRITE_RECT ? 4 : 1) : any_number();
+    head.bytes = given || (!rule->most && below(50)) ? 0
+                 : below(2) && rule->count > 2       ? words[2] * (name == WRITE_RECT ? 4 : 1)
+                                                     : any_number();
     add(&head, sizeof head), add(words, rule->count * sizeof *words);
     for (int n = 0; n < head.listed; n++)
         add(&(uint32_t){any_of(rule->lists)}, 4);
@@ -223,7 +264,8 @@ static void request(enum request_name name, uint32_t made, const size_t *given)
 
 static void invent(void)
 {
-    enum request_name first[] = {NEW_CONTEXT, NEW_QUEUE, NEW_BUFFER, NEW_PROGRAM, NEW_KERNEL, NEW_USER_EVENT, NEW_BUFFER};
+    enum request_name first[] = {NEW_CONTEXT, NEW_QUEUE,      NEW_BUFFER, NEW_PROGRAM,
+                                 NEW_KERNEL,  NEW_USER_EVENT, NEW_BUFFER};
     uint32_t made = 0;
     while (made < 7)
         made++, request(first[made - 1], made, (size_t[]){made == 5 ? 4 : 1, 0, made == 3 ? 256 : 4096});

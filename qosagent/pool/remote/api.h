@@ -62,9 +62,11 @@ typedef const size_t *triple;
          (handle, uint32_t, const handle *, const char *, uint32_t, const handle *, const char **, object_callback, \
           void *)) \
     EACH(99, handle, clLinkProgram, \
-         (handle, uint32_t, const handle *, const char *, uint32_t, const handle *, object_callback, void *, status *)) \
+         (handle, uint32_t, const handle *, const char *, uint32_t, const handle *, object_callback, void *, \
+          status *)) \
     EACH(101, status, clGetKernelArgInfo, (handle, uint32_t, uint32_t, ANSWER)) \
     EACH(102, status, clEnqueueFillBuffer, (handle, handle, const void *, size_t, size_t, size_t, EVENTS)) \
+    EACH(104, status, clEnqueueMigrateMemObjects, (handle, uint32_t, const handle *, uint64_t, EVENTS)) \
     EACH(105, status, clEnqueueMarkerWithWaitList, (handle, EVENTS)) \
     EACH(106, status, clEnqueueBarrierWithWaitList, (handle, EVENTS))
 
@@ -95,7 +97,6 @@ typedef const size_t *triple;
     EACH(94, status, clRetainDevice, (handle)) \
     EACH(95, status, clReleaseDevice, (handle)) \
     EACH(100, status, clUnloadPlatformCompiler, (handle)) \
-    EACH(104, status, clEnqueueMigrateMemObjects, (handle, uint32_t, const handle *, uint64_t, EVENTS)) \
     EACH(107, void *, clGetExtensionFunctionAddressForPlatform, (handle, const char *)) \
     EACH(123, handle, clCreateCommandQueueWithProperties, (handle, handle, const uint64_t *, status *))
 
@@ -128,6 +129,7 @@ typedef const size_t *triple;
     EACH(CL_MEM_HOST_READ_ONLY, 0x100) EACH(CL_MEM_HOST_WRITE_ONLY, 128) EACH(CL_MEM_READ_ONLY, 4) \
     EACH(CL_MEM_READ_WRITE, 1) EACH(CL_MEM_USE_HOST_PTR, 8) EACH(CL_MEM_WRITE_ONLY, 2) \
     EACH(CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED, 2) EACH(CL_MIGRATE_MEM_OBJECT_HOST, 1) \
+    EACH(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, 1) \
     EACH(CL_QUEUE_PROFILING_ENABLE, 2) EACH(CL_SUBMITTED, 2) EACH(CL_PLATFORM_PROFILE, 0x900) \
     EACH(CL_PLATFORM_VERSION, 0x901) EACH(CL_PLATFORM_NAME, 0x902) EACH(CL_PLATFORM_VENDOR, 0x903) \
     EACH(CL_PLATFORM_EXTENSIONS, 0x904) EACH(CL_PLATFORM_ICD_SUFFIX_KHR, 0x920) EACH(CL_DEVICE_TYPE, 0x1000) \

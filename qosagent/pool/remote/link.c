@@ -42,6 +42,7 @@ struct link {
 #define MEMBER(type, name, parameters) type(*name) parameters;
 static struct {
     TLS_FUNCTIONS(MEMBER)
+    int (*OPENSSL_atexit)(void (*)(void)); /* if this version has it */
     bool is_loaded;
 } tls;
 
@@ -52,7 +53,16 @@ static void load(void)
     for (size_t n = 0; !library && n < sizeof names / sizeof *names; n++)
         library = dlopen(names[n], RTLD_NOW);
 #define FIND(type, name, parameters) &&(tls.name = dlsym(library, #name))
-    tls.is_loaded = library TLS_FUNCTIONS(FIND);
+    if ((tls.is_loaded = library TLS_FUNCTIONS(FIND))) {
+        tls.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL); /* a program's last handlers may still use its device */
+        tls.OPENSSL_atexit = dlsym(library, "OPENSSL_atexit");
+    }
+}
+
+void before_openssl_ends(void (*handler)(void))
+{
+    if (tls.OPENSSL_atexit)
+        tls.OPENSSL_atexit(handler);
 }
 
 int64_t now_ms(void)
@@ -262,7 +272,8 @@ static const char *shake_hands(struct link *link, int (*step)(SSL *))
         tls.ERR_clear_error(); /* this may be the program's thread, with its own use for OpenSSL */
         send_sealed(link);
         if (!is_short)
-            return result == 1 && tls.SSL_session_reused(link->ssl) ? NULL : "there is no such loan, or the key is wrong";
+            return result == 1 && tls.SSL_session_reused(link->ssl) ? NULL
+                                                                    : "there is no such loan, or the key is wrong";
         if (!receive(link))
             return link->problem;
     }

@@ -34,6 +34,9 @@ void link_break(struct link *link, const char *problem);
 int link_socket(const struct link *link);
 void link_free(struct link *link);
 
+/* That happens at exit in a program that used OpenSSL before we did. Call this once there is a link. */
+void before_openssl_ends(void (*handler)(void));
+
 int64_t now_ms(void);
 
 /* Starts a detached thread that takes no signals. */

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #ifndef SSL_ERROR_WANT_READ
-typedef void SSL, SSL_CTX, SSL_METHOD, BIO, BIO_METHOD, X509_STORE_CTX;
+typedef void SSL, SSL_CTX, SSL_METHOD, BIO, BIO_METHOD, X509_STORE_CTX, OPENSSL_INIT_SETTINGS;
 #endif
 
 #define TLS_FUNCTIONS(EACH) \
@@ -31,6 +31,7 @@ typedef void SSL, SSL_CTX, SSL_METHOD, BIO, BIO_METHOD, X509_STORE_CTX;
     EACH(int, SSL_read, (SSL *, void *, int)) \
     EACH(int, SSL_write, (SSL *, const void *, int)) \
     EACH(int, SSL_get_error, (const SSL *, int)) \
+    EACH(int, OPENSSL_init_crypto, (uint64_t, const OPENSSL_INIT_SETTINGS *)) \
     EACH(void, ERR_clear_error, (void)) \
     EACH(const BIO_METHOD *, BIO_s_mem, (void)) \
     EACH(BIO *, BIO_new, (const BIO_METHOD *)) \
@@ -39,7 +40,7 @@ typedef void SSL, SSL_CTX, SSL_METHOD, BIO, BIO_METHOD, X509_STORE_CTX;
 
 #define TLS_CONSTANTS(EACH) \
     EACH(SSL_ERROR_WANT_READ, 2) EACH(SSL_VERIFY_PEER, 1) EACH(SSL_CTRL_SET_MIN_PROTO_VERSION, 123) \
-    EACH(TLS1_3_VERSION, 0x304) EACH(SSL_KEY_UPDATE_NOT_REQUESTED, 0)
+    EACH(TLS1_3_VERSION, 0x304) EACH(SSL_KEY_UPDATE_NOT_REQUESTED, 0) EACH(OPENSSL_INIT_NO_ATEXIT, 0x80000)
 
 #ifndef SSL_ERROR_WANT_READ
 #define TLS_CONSTANT(name, value) name = value,

@@ -51,7 +51,8 @@ enum kind { NOTHING = '-', DEVICE = 'd', CONTEXT = 'c', QUEUE = 'q', BUFFER = 'm
     EACH(COPY_RECT, "qmmnnnnnnnnnnnnn", EVENT, EVENT, 0)    /* region, two places */ \
     EACH(LAUNCH, "qknnnnnnnnnnn", EVENT, EVENT, 0)          /* dimensions, whether it has a group, three triples */ \
     EACH(MARKER, "q", EVENT, EVENT, 0) \
-    EACH(BARRIER, "q", EVENT, EVENT, 0)
+    EACH(BARRIER, "q", EVENT, EVENT, 0) \
+    EACH(TOUCH, "qm", EVENT, EVENT, 0)                      /* does nothing; out of order, a marker may wait for all */
 
 #define REQUEST_NAME(name, ...) name,
 enum request_name { REQUESTS(REQUEST_NAME) REQUEST_COUNT };

@@ -1,4 +1,4 @@
-/* Buffers, transfers and mappings. A mapping is a copy on this side, which is read at the map and written back after. */
+/* Buffers, transfers and mappings. A mapping is a copy on this side, read at the map and written back after. */
 #include <sys/mman.h>
 
 #include "client.h"
@@ -10,6 +10,7 @@
 #define NO_READS (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS)
 #define NO_WRITES (CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_NO_ACCESS)
 #define WAITS waits, wait_list, event_out
+#define SPAN buffer, offset, size
 
 struct mapping {
     char *start;
@@ -172,14 +173,18 @@ static struct command on(enum request_name name, uint32_t type, bool is_blocking
     return (struct command){.call = call, .type = type, .is_blocking = is_blocking};
 }
 
-static status transfer(handle queue, struct command command, size_t offset, size_t size, const void *host, EVENTS)
+static status transfer(handle queue, struct command command, handle buffer, size_t offset, size_t size,
+                       const void *host, EVENTS)
 {
     struct call *call = &command.call;
+    struct landing row = {(char *)host, {size, 1, 1}, 0, 0};
     call->words[2] = offset;
     if (!size) {
-        call->name = call->shape = MARKER;
+        *call = no_work(queue, buffer);
     } else if (call->name == READ) {
-        call->words[3] = size, command.landing = (struct landing){(char *)host, {size, 1, 1}, 0, 0};
+        call->words[3] = size, command.landing = row;
+    } else if (gated_in(queue, waits, wait_list)) {
+        return write_late(queue, command, buffer, row, (struct place){{offset}, size, size}, WAITS);
     } else {
         call->bytes = host, call->size = size;
         await_reads_into(host, size);
@@ -191,14 +196,14 @@ status our_clEnqueueReadBuffer(handle queue, handle buffer, uint32_t waits_here,
                                EVENTS)
 {
     status result = host ? check(queue, buffer, offset, size, NO_READS) : CL_INVALID_VALUE;
-    return result ?: transfer(queue, on(READ, CL_COMMAND_READ_BUFFER, waits_here, buffer), offset, size, host, WAITS);
+    return result ?: transfer(queue, on(READ, CL_COMMAND_READ_BUFFER, waits_here, buffer), SPAN, host, WAITS);
 }
 
 status our_clEnqueueWriteBuffer(handle queue, handle buffer, uint32_t waits_here, size_t offset, size_t size,
                                 const void *host, EVENTS)
 {
     status result = host ? check(queue, buffer, offset, size, NO_WRITES) : CL_INVALID_VALUE;
-    return result ?: transfer(queue, on(WRITE, CL_COMMAND_WRITE_BUFFER, waits_here, buffer), offset, size, host, WAITS);
+    return result ?: transfer(queue, on(WRITE, CL_COMMAND_WRITE_BUFFER, waits_here, buffer), SPAN, host, WAITS);
 }
 
 /* Only the server tells whether two places in one buffer overlap. */
@@ -261,6 +266,8 @@ static status transfer_rect(bool is_read, handle queue, handle buffer, uint32_t 
                            {region[0], region[1], region[2]}, local.row, local.slice};
     if (is_read) {
         command.landing = rows;
+    } else if (gated_in(queue, waits, wait_list)) {
+        return write_late(queue, command, buffer, rows, remote, WAITS);
     } else {
         command.call.gathered = &rows, command.call.size = volume(region);
         await_reads_into(rows.start, host + end - rows.start);
@@ -301,7 +308,8 @@ static char *host_of(struct buffer *buffer)
     struct buffer *whole = buffer->whole;
     pthread_mutex_lock(&state);
     if (!whole->host) {
-        void *pages = mmap(NULL, whole->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        void *pages =
+            mmap(NULL, whole->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         whole->host = pages == MAP_FAILED ? NULL : pages;
     }
     char *host = whole->host ? whole->host + buffer->offset : NULL;
@@ -324,7 +332,7 @@ void *our_clEnqueueMapBuffer(handle queue, handle buffer, uint32_t waits_here, u
     *mapping = (struct mapping){host + offset, offset, size, is_written, NULL};
     struct command command = on(READ, CL_COMMAND_MAP_BUFFER, waits_here, buffer);
     command.buffer = buffer;
-    if ((result = transfer(queue, command, offset, is_fresh ? 0 : size, host + offset, WAITS)))
+    if ((result = transfer(queue, command, buffer, offset, is_fresh ? 0 : size, host + offset, WAITS)))
         free(mapping);
     else
         note(buffer, mapping);
@@ -347,7 +355,8 @@ status our_clEnqueueUnmapMemObject(handle queue, handle buffer, void *start, EVE
     if (!mapping)
         return CL_INVALID_VALUE;
     struct command command = on(WRITE, CL_COMMAND_UNMAP_MEM_OBJECT, false, buffer);
-    if ((result = transfer(queue, command, mapping->offset, mapping->is_written ? mapping->size : 0, start, WAITS)))
+    size_t size = mapping->is_written ? mapping->size : 0;
+    if ((result = transfer(queue, command, buffer, mapping->offset, size, start, WAITS)))
         note(buffer, mapping);
     else
         free(mapping);

@@ -32,6 +32,7 @@ struct queue {
     struct object object;
     uint64_t properties;
     _Atomic status fault; /* of a command that was taken for good; the next wait or command returns it */
+    uint64_t gated_in;    /* the round in which it last had a command behind an unset user event; see gates.c */
 };
 
 /* Where a command's data go in the program's memory. */
@@ -45,6 +46,7 @@ struct event {
     uint32_t type;
     status state;
     bool is_awaited;
+    uint64_t gated_in;
     struct times times;
     struct landing landing;
     struct object *buffer; /* held while data are on their way to its mapping */
@@ -121,12 +123,23 @@ struct command {
 };
 
 status enqueue(handle queue, struct command command, EVENTS);
+struct call no_work(const struct queue *queue, const struct object *buffer); /* it only waits for its turn */
 void await_reads_into(const void *start, size_t size);
+handle new_user_event(handle context, status *result_out); /* for our own use, so it is no gate */
 
 /* For the thread that reads the link: */
 void expect(struct event *event); /* under `state` */
 void end_event(struct event *event, status result);
 void end_all_events(void);
+
+/* gates.c */
+
+void count_gate(struct event *event, bool is_closed); /* under `state` */
+
+/* Not 0 if a command with these waits may be behind one of the program's unset user events. */
+uint64_t gated_in(struct queue *queue, uint32_t waits, const handle *wait_list);
+status write_late(handle queue, struct command command, struct object *buffer, struct landing rows, struct place to,
+                  EVENTS);
 
 /* buffers.c */
 
@@ -139,4 +152,5 @@ struct header {
 };
 
 /* The source with the files that it includes written into it, or NULL if it includes none that are on this machine. */
-char *with_includes(const char *source, const char *options, const struct header *headers, size_t count, status *result);
+char *with_includes(const char *source, const char *options, const struct header *headers, size_t count,
+                    status *result);

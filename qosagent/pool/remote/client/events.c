@@ -18,7 +18,8 @@ static struct queue *queue_of(const struct event *event) { return as(event->obje
 
 void expect(struct event *event)
 {
-    LIST_INSERT_HEAD(&unfinished, (struct event *)hold(event), unfinished);
+    hold(event);
+    LIST_INSERT_HEAD(&unfinished, event, unfinished);
     if (event->landing.start)
         LIST_INSERT_HEAD(&reading, event, reading);
 }
@@ -32,11 +33,25 @@ static void call_soon(struct callback *callbacks)
         pthread_cond_signal(&has_due);
 }
 
+static void drop_late(handle event, status result, void *buffer) { (void)event, (void)result, drop(buffer); }
+
+/* The last drop runs the program's destructors, which may make calls, so the reading thread must not do it. */
+static void give_up_buffer(struct event *event)
+{
+    struct object *buffer = event->buffer;
+    unsigned count = buffer->references;
+    while (count > 1 && !atomic_compare_exchange_weak(&buffer->references, &count, count - 1))
+        continue;
+    event->buffer = NULL;
+    if (count == 1 && our_clSetEventCallback(event, CL_COMPLETE, drop_late, buffer))
+        drop(buffer);
+}
+
 /* Only a user event can be ended twice: by the program, and by the loss of the server. */
 void end_event(struct event *event, status result)
 {
     if (event->buffer)
-        drop(event->buffer), event->buffer = NULL;
+        give_up_buffer(event);
     pthread_mutex_lock(&state);
     bool is_first = event->state > CL_COMPLETE;
     if (is_first) {
@@ -44,6 +59,8 @@ void end_event(struct event *event, status result)
         LIST_REMOVE(event, unfinished);
         if (event->landing.start)
             LIST_REMOVE(event, reading);
+        if (event->type == CL_COMMAND_USER && event->gated_in)
+            count_gate(event, false);
         call_soon(event->callbacks);
     }
     bool is_awaited = event->is_awaited;
@@ -90,7 +107,8 @@ void await_reads_into(const void *start, size_t size)
         pthread_mutex_lock(&state);
         LIST_FOREACH(event, &reading, reading) {
             const struct landing *at = &event->landing;
-            const char *end = at->start + (at->region[2] - 1) * at->slice + (at->region[1] - 1) * at->row + at->region[0];
+            const char *end =
+                at->start + (at->region[2] - 1) * at->slice + (at->region[1] - 1) * at->row + at->region[0];
             if (at->start < (const char *)start + size && (const char *)start < end)
                 break;
         }
@@ -104,7 +122,7 @@ void await_reads_into(const void *start, size_t size)
     }
 }
 
-/* Lists those that have not yet ended well. */
+/* Lists those that have not yet ended well, or else the last: a marker with no list would wait for all commands. */
 static status list_waits(struct call *call, const struct queue *queue, uint32_t waits, const handle *wait_list)
 {
     status result = !waits != !wait_list ? CL_INVALID_EVENT_WAIT_LIST : CL_SUCCESS;
@@ -119,7 +137,7 @@ static status list_waits(struct call *call, const struct queue *queue, uint32_t 
             result = is_lost() ? LOST : CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
         else if (event->state > CL_COMPLETE && call->listed == MOST_LISTED)
             result = CL_OUT_OF_RESOURCES;
-        else if (event->state > CL_COMPLETE)
+        else if (event->state > CL_COMPLETE || (n == waits - 1 && !call->listed))
             call->ids[call->listed++] = event->object.id;
     }
     pthread_mutex_unlock(&state);
@@ -136,12 +154,13 @@ status enqueue(handle given, struct command command, EVENTS)
     status result = list_waits(&command.call, queue, waits, wait_list);
     if (result || (result = atomic_exchange(&queue->fault, 0)))
         return result;
+    uint64_t round = gated_in(queue, waits, wait_list);
     struct event *event = NULL;
     if (event_out || command.is_blocking || command.landing.start) {
         if (!(event = new_object(sizeof *event, EVENT, queue, NULL)))
             return CL_OUT_OF_HOST_MEMORY;
         event->type = command.type, event->state = CL_SUBMITTED, event->landing = command.landing;
-        event->buffer = hold(command.buffer);
+        event->buffer = hold(command.buffer), event->gated_in = round;
     }
     command.call.made = (struct object *)event;
     result = send_call(&command.call);
@@ -155,6 +174,12 @@ status enqueue(handle given, struct command command, EVENTS)
     else
         drop(event);
     return result;
+}
+
+struct call no_work(const struct queue *queue, const struct object *buffer)
+{
+    enum request_name name = queue->properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE ? TOUCH : MARKER;
+    return (struct call){name, {0, buffer->id}, .shape = name};
 }
 
 static status mark(handle queue, enum request_name name, uint32_t type, EVENTS)
@@ -192,14 +217,18 @@ status our_clEnqueueMigrateMemObjects(handle queue, uint32_t count, const handle
     for (uint32_t n = 0; n < count; n++)
         if (!as(buffers[n], BUFFER))
             return CL_INVALID_MEM_OBJECT;
-    return mark(queue, MARKER, CL_COMMAND_MIGRATE_MEM_OBJECTS, waits, wait_list, event_out);
+    if (!as(queue, QUEUE))
+        return CL_INVALID_COMMAND_QUEUE;
+    struct command command = {no_work(queue, *buffers), .type = CL_COMMAND_MIGRATE_MEM_OBJECTS};
+    return enqueue(queue, command, waits, wait_list, event_out);
 }
 
 status our_clFlush(handle queue) { return as(queue, QUEUE) ? flush() : CL_INVALID_COMMAND_QUEUE; }
 
 status our_clFinish(handle queue)
 {
-    return enqueue(queue, (struct command){.call = {.name = MARKER, .shape = MARKER}, .is_blocking = true}, 0, NULL, NULL);
+    struct command command = {{MARKER, .shape = MARKER}, .is_blocking = true};
+    return enqueue(queue, command, 0, NULL, NULL);
 }
 
 status our_clWaitForEvents(uint32_t count, const handle *events)
@@ -259,7 +288,8 @@ static void *call_back(void *unused)
             due_end = &due;
         pthread_mutex_unlock(&state);
         struct event *event = callback->event;
-        callback->function(event, event->state ? event->state : callback->trigger, callback->data);
+        status now = state_of(event);
+        callback->function(event, now < CL_COMPLETE ? now : callback->trigger, callback->data);
         drop(event);
         free(callback);
     }
@@ -278,9 +308,9 @@ status our_clSetEventCallback(handle given, status trigger, event_callback funct
     has_thread = has_thread || start_thread(call_back, "qos-callbacks");
     struct callback *callback = has_thread ? malloc(sizeof *callback) : NULL;
     if (callback) {
-        bool has_ended = event->state <= CL_COMPLETE;
-        *callback = (struct callback){function, data, trigger, hold(event), has_ended ? NULL : event->callbacks};
-        if (has_ended)
+        bool is_due = event->state <= trigger;
+        *callback = (struct callback){function, data, trigger, hold(event), is_due ? NULL : event->callbacks};
+        if (is_due)
             call_soon(callback);
         else
             event->callbacks = callback;
@@ -289,7 +319,7 @@ status our_clSetEventCallback(handle given, status trigger, event_callback funct
     return callback ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
 }
 
-handle our_clCreateUserEvent(handle context, status *result_out)
+handle new_user_event(handle context, status *result_out)
 {
     struct event *event = as(context, CONTEXT) ? new_object(sizeof *event, EVENT, context, NULL) : NULL;
     if (!event)
@@ -297,6 +327,16 @@ handle our_clCreateUserEvent(handle context, status *result_out)
     event->type = CL_COMMAND_USER, event->state = CL_SUBMITTED;
     struct call call = {.name = NEW_USER_EVENT, .words = {event->object.context->id}, .made = &event->object};
     return outcome(event, ask(call, 0, NULL, NULL), result_out);
+}
+
+handle our_clCreateUserEvent(handle context, status *result_out)
+{
+    struct event *event = new_user_event(context, result_out);
+    pthread_mutex_lock(&state);
+    if (event && event->state > CL_COMPLETE)
+        count_gate(event, true);
+    pthread_mutex_unlock(&state);
+    return event;
 }
 
 status our_clSetUserEventStatus(handle given, status value)

@@ -10,6 +10,8 @@
 #include "client.h"
 
 #define MOST_DEPTH 64
+#define MOST_EXACT (1 << 20) /* bytes; past that, what looks like a guard is believed, to keep the text small */
+#define MOST_GUARDED 4096
 #define BLANKS " \t"
 
 struct search {
@@ -18,7 +20,8 @@ struct search {
     size_t header_count;
     FILE *out;
     uint64_t open[MOST_DEPTH]; /* the texts that are being written */
-    int depth;
+    uint64_t guarded[MOST_GUARDED]; /* those with a guard that were written in no branch */
+    int depth, guarded_count, branches; /* the last counts open conditionals other than guards */
     bool has_found, is_too_much;
 };
 
@@ -77,7 +80,8 @@ static bool ends_in_comment(const char *at, const char *end, bool is_open)
     return is_open;
 }
 
-static void write_whole(struct search *search, const char *text, const char *path);
+/* Returns whether the text has a guard. */
+static bool write_whole(struct search *search, const char *text, const char *path);
 
 static bool include(struct search *search, const char *name, const char *includer)
 {
@@ -88,11 +92,16 @@ static bool include(struct search *search, const char *name, const char *include
     bool is_open = false; /* then its guard would skip it */
     for (int n = 0; n < search->depth; n++)
         is_open |= search->open[n] == mark;
+    bool is_known = false;
+    for (int n = 0; n < search->guarded_count; n++)
+        is_known |= search->guarded[n] == mark;
+    is_open |= is_known && ftell(search->out) > MOST_EXACT;
     search->has_found = true;
     search->is_too_much |= search->depth == MOST_DEPTH || ftell(search->out) > MOST_TEXT;
     if (!is_open && !search->is_too_much) {
         search->open[search->depth++] = mark;
-        write_whole(search, text, path);
+        if (write_whole(search, text, path) && !is_known && !search->branches && search->guarded_count < MOST_GUARDED)
+            search->guarded[search->guarded_count++] = mark;
         search->depth--;
     }
     free(text);
@@ -104,21 +113,35 @@ static void write_place(struct search *search, int number, const char *path)
     fprintf(search->out, "\n#line %d \"%.*s\"\n", number, (int)strcspn(path, "\"\\\n"), path);
 }
 
-static void write_whole(struct search *search, const char *text, const char *path)
+/* Whether `#ifndef NAME` is followed by `#define NAME`. */
+static bool is_guard(const char *line)
 {
-    bool is_in_comment = false, is_guarded = false;
-    int number = 0;
+    char tested[256], defined[256];
+    return sscanf(line, " # ifndef %255s # define %255s", tested, defined) == 2 && !strcmp(tested, defined);
+}
+
+static bool write_whole(struct search *search, const char *text, const char *path)
+{
+    bool is_in_comment = false, is_once = false, has_guard = false, is_astray = false;
+    int number = 0, directives = 0, level = 0, branches_before = search->branches;
     if (search->depth)
         write_place(search, 1, path);
     for (const char *line = text, *end; *line; line = end + (*end != 0)) {
-        char start[PATH_MAX] = "", name[1024];
+        char start[PATH_MAX] = "", name[1024], word[8] = "";
         int used = 0;
         end = strchrnul(line, '\n'), number++;
         if (!is_in_comment && line[strspn(line, BLANKS)] == '#')
-            snprintf(start, sizeof start, "%.*s", (int)(end - line), line);
-        if (search->depth && !is_guarded && !sscanf(start, " # pragma once%n", &used) && used) {
+            snprintf(start, sizeof start, "%.*s", (int)(end - line), line), sscanf(start, " # %7[a-z]", word);
+        bool is_if = !memcmp(word, "if", 2), is_else = !memcmp(word, "el", 2), is_end = !strcmp(word, "endif");
+        if (*word)
+            has_guard = directives++ ? has_guard && level > is_else : is_guard(line);
+        level += is_if - is_end;
+        search->branches = branches_before + level - (has_guard && level);
+        is_astray |= (is_else || is_end) && search->has_found; /* a #line in a branch that is not taken has no effect */
+
+        if (search->depth && !is_once && !sscanf(start, " # pragma once%n", &used) && used) {
             fprintf(search->out, "#ifndef QOS_ONCE_%1$lX\n#define QOS_ONCE_%1$lX", search->open[search->depth - 1]);
-            write_place(search, number, path), is_guarded = true;
+            write_place(search, number, path), is_once = true;
         } else if (sscanf(start, " # include %*1[\"<]%1023[^\">]%*1[\">]%n", name, &used) == 1 && used &&
                    include(search, name, path)) {
             write_place(search, number, path);
@@ -127,9 +150,13 @@ static void write_whole(struct search *search, const char *text, const char *pat
         }
         fwrite(line + used, 1, end - line - used + (*end != 0), search->out);
         is_in_comment = ends_in_comment(line + used, end, is_in_comment);
+        if (is_astray && !is_in_comment && !memchr(line, '\\', end - line))
+            write_place(search, number + 1, path), is_astray = false;
     }
-    if (is_guarded)
+    if (is_once)
         fputs("\n#endif", search->out);
+    search->branches = branches_before;
+    return is_once || has_guard;
 }
 
 char *with_includes(const char *source, const char *options, const struct header *headers, size_t count, status *result)

@@ -86,21 +86,24 @@ static status launch(handle queue, struct kernel *kernel, uint32_t type, uint32_
         return CL_INVALID_CONTEXT;
     if (dimensions < 1 || dimensions > 3 || !global)
         return global ? CL_INVALID_WORK_DIMENSION : CL_INVALID_GLOBAL_WORK_SIZE;
-    struct command command = {.call = {.name = LAUNCH, .words = {0, kernel->object.id, dimensions, group != NULL}}, type};
+    struct command command = {.call = {.name = LAUNCH, .words = {0, kernel->object.id, dimensions, group != NULL}},
+                              type};
     size_t *words = command.call.words;
     bool is_plain = true; /* so that only the group and the arguments can be at fault */
     for (uint32_t n = 0; n < dimensions; n++) {
         words[4 + n] = offset ? offset[n] : 0, words[7 + n] = global[n], words[10 + n] = group ? group[n] : 0;
         is_plain &= !((words[4 + n] | (global[n] - 1)) >> 31) && (!group || (group[n] && global[n] % group[n] == 0));
     }
-    command.call.shape = is_plain ? SHAPE(kernel->function, kernel->all, dimensions, words[10], words[11], words[12]) : 0;
+    command.call.shape =
+        is_plain ? SHAPE(kernel->function, kernel->all, dimensions, words[10], words[11], words[12]) : 0;
     return enqueue(queue, command, waits, wait_list, event_out);
 }
 
 status our_clEnqueueNDRangeKernel(handle queue, handle kernel, uint32_t dimensions, triple offset, triple global,
                                   triple group, EVENTS)
 {
-    return launch(queue, kernel, CL_COMMAND_NDRANGE_KERNEL, dimensions, offset, global, group, waits, wait_list, event_out);
+    return launch(queue, kernel, CL_COMMAND_NDRANGE_KERNEL, dimensions, offset, global, group, waits, wait_list,
+                  event_out);
 }
 
 status our_clEnqueueTask(handle queue, handle kernel, EVENTS)
@@ -113,7 +116,8 @@ static status ask_of(handle kernel, enum request_name name, uint32_t what, uint3
 {
     if (!as(kernel, KERNEL))
         return CL_INVALID_KERNEL;
-    return ask((struct call){.name = name, .words = {((struct object *)kernel)->id, what, index}}, room, value, size_out);
+    return ask((struct call){.name = name, .words = {((struct object *)kernel)->id, what, index}}, room, value,
+               size_out);
 }
 
 status our_clGetKernelInfo QUERY

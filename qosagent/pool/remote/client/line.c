@@ -163,8 +163,7 @@ static bool take_end(const struct note_head *head)
     struct event *event = (struct event *)numbered(head->object, EVENT);
     bool is_expected = event && event->state > CL_COMPLETE && event->type != CL_COMMAND_USER;
     pthread_mutex_unlock(&state);
-    if (!is_expected || (status)head->result > CL_COMPLETE ||
-        head->bytes != (head->result ? 0 : sizeof event->times + volume(event->landing.region)))
+    if (!is_expected || head->bytes != (head->result ? 0 : sizeof event->times + volume(event->landing.region)))
         return false;
     if (!head->result && !(link_take(line, &event->times, sizeof event->times) && each_row(&event->landing, true)))
         return false;
@@ -176,7 +175,7 @@ static bool take_note(void)
 {
     struct note_head head;
     char text[4096];
-    if (!link_take(line, &head, sizeof head))
+    if (!link_take(line, &head, sizeof head) || head.result > CL_SUCCESS || head.result < INT32_MIN)
         return false;
     switch (head.name) {
     case REPLY: return take_reply(&head);
@@ -214,7 +213,6 @@ static void *listen_to_server(void *unused)
     return unused;
 }
 
-/* Before OpenSSL's own handler frees what the reading thread uses. */
 static void hang_up(void)
 {
     is_quiet = true;
@@ -236,7 +234,7 @@ static void disown(void)
 static const char *greet(bool is_keeper)
 {
     link_set_patience(line, SILENCE_MS, NULL);
-    atexit(hang_up);
+    before_openssl_ends(hang_up);
     pthread_atfork(NULL, NULL, disown);
     if (!start_thread(listen_to_server, "qos-listen") || !start_thread(carry, "qos-carry"))
         return "the program is out of threads";
@@ -251,7 +249,8 @@ static bool has_connected;
 
 static void connect_once(void)
 {
-    const char *loan = secure_getenv("QOS_LOAN"), *problem = "QOS_LOAN is not set; start it with qosctl run --gpu-remote";
+    const char *loan = secure_getenv("QOS_LOAN"),
+               *problem = "QOS_LOAN is not set; start it with qosctl run --gpu-remote";
     for (int64_t until_ms = now_ms() + REDIAL_MS; loan && !(line = link_dial(loan, &problem)) && now_ms() < until_ms;)
         usleep(100 * 1000);
     is_quiet = true;

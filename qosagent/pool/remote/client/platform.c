@@ -157,7 +157,8 @@ handle our_clCreateContextFromType(const intptr_t *properties, uint64_t type, co
 {
     handle found;
     status result = our_clGetDeviceIDs(&platform, type, 1, &found, NULL);
-    return result ? outcome(NULL, result, result_out) : our_clCreateContext(properties, 1, &found, callback, data, result_out);
+    return result ? outcome(NULL, result, result_out)
+                  : our_clCreateContext(properties, 1, &found, callback, data, result_out);
 }
 
 status our_clGetContextInfo QUERY
@@ -216,7 +217,10 @@ EXPORT status clGetPlatformInfo QUERY { return our_clGetPlatformInfo(of, what, r
 #define BEFORE_9 BEFORE_7, handle h, handle i
 #define BEFORE_11 BEFORE_9, handle j, handle k
 #define LACKS(count) \
-    static handle lacks_##count(BEFORE_##count, status *result_out) { return outcome(NULL, CL_INVALID_OPERATION, result_out); }
+    static handle lacks_##count(BEFORE_##count, status *result_out) \
+    { \
+        return outcome(NULL, CL_INVALID_OPERATION, result_out); \
+    }
 LACKS(1) LACKS(2) LACKS(3) LACKS(4) LACKS(5) LACKS(6) LACKS(7) LACKS(9) LACKS(11)
 static handle lacks_0(void) { return NULL; }
 static status lacks(void) { return CL_INVALID_OPERATION; }

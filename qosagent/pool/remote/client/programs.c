@@ -119,7 +119,8 @@ handle our_clLinkProgram(handle context, uint32_t count, const handle *devices, 
             result = CL_INVALID_PROGRAM;
     if (result)
         return outcome(NULL, result, result_out);
-    struct call call = {.name = LINK, .listed = input_count, .ids = ids, .bytes = options, .size = strlen(options ?: "")};
+    struct call call = {
+        .name = LINK, .listed = input_count, .ids = ids, .bytes = options, .size = strlen(options ?: "")};
     handle program = create(context, NULL, call, result_out);
     if (program && callback)
         callback(program, data);
@@ -156,7 +157,8 @@ status our_clGetProgramBuildInfo(handle program, handle on, uint32_t what, ANSWE
 {
     if (!as(program, PROGRAM) || on != &device)
         return on == &device ? CL_INVALID_PROGRAM : CL_INVALID_DEVICE;
-    return ask((struct call){.name = ASK_BUILD, .words = {((struct object *)program)->id, what}}, room, value, size_out);
+    return ask((struct call){.name = ASK_BUILD, .words = {((struct object *)program)->id, what}}, room, value,
+               size_out);
 }
 
 status our_clUnloadPlatformCompiler(handle given) { return given == &platform ? CL_SUCCESS : CL_INVALID_PLATFORM; }

@@ -116,7 +116,7 @@ static status set_value(struct request *request)
     size_t index = request->words[1], size = request->words[2], given = request->head.bytes;
     if (given && given != size)
         return CL_INVALID_ARG_SIZE;
-    /* A driver takes the bytes for a buffer as a pointer. Of all arguments, only a buffer or local memory takes NULL. */
+    /* A driver takes the bytes for a buffer as a pointer. Only a buffer or local memory takes NULL. */
     if (given == sizeof(handle) && memcmp(request->bytes, &(handle){0}, given) &&
         !cl.clSetKernelArg(OBJECT(0), index, size, NULL))
         return CL_INVALID_MEM_OBJECT;
@@ -219,6 +219,7 @@ status perform(struct request *request)
                                          words[3] ? &words[10] : NULL, ITS_EVENTS);
     case MARKER: return cl.clEnqueueMarkerWithWaitList(OBJECT(0), ITS_EVENTS);
     case BARRIER: return cl.clEnqueueBarrierWithWaitList(OBJECT(0), ITS_EVENTS);
+    case TOUCH: return cl.clEnqueueMigrateMemObjects(OBJECT(0), 1, &OBJECT(1), 0, ITS_EVENTS);
     case REQUEST_COUNT: break;
     }
     return result;

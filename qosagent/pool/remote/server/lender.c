@@ -56,8 +56,10 @@ static const char *attend(int socket, const char *early, size_t size)
         common->keeper = getpid();
     if (!outbox_open(link))
         return "the node is out of threads or descriptors";
-    problem = hello.protocol == PROTOCOL ? open_driver(device_id) : "the two ends are of different versions of qosagent";
-    outbox_tell((struct note_head){REPLY, 0, problem ? CL_DEVICE_NOT_FOUND : 0, problem ? strlen(problem) : 0}, problem);
+    problem =
+        hello.protocol == PROTOCOL ? open_driver(device_id) : "the two ends are of different versions of qosagent";
+    outbox_tell((struct note_head){REPLY, 0, problem ? CL_DEVICE_NOT_FOUND : 0, problem ? strlen(problem) : 0},
+                problem);
     link_set_patience(link, hello.is_keeper ? SILENCE_MS : -1, &common->heard_ms);
     problem = problem ? problem : hello.is_keeper ? keep(link) : serve(link);
     return problem == link_problem(link) ? NULL : problem;
@@ -77,7 +79,8 @@ static int receive(int agent, char *early, ssize_t *size)
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
     struct iovec part = {early, MOST_EARLY};
-    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct msghdr message = {
+        .msg_iov = &part, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
     struct ucred peer;
     int socket = -1;
     if (getsockopt(agent, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) || peer.uid)
@@ -116,6 +119,9 @@ int main(void)
     snprintf(loan, sizeof loan, "%s", getenv("QOS_LOAN"));
     unsetenv("QOS_LOAN");
     prctl(PR_SET_NAME, "qos-lender");
+    FILE *score = fopen("/proc/self/oom_score_adj", "we"); /* a node that is short of memory ends a loan first */
+    if (score)
+        fputs("1000", score), fclose(score);
     prctl(PR_SET_DUMPABLE, 0); /* other loans may run under its uid */
     mallopt(M_MMAP_THRESHOLD, REUSED_BLOCK), mallopt(M_TRIM_THRESHOLD, 2 * REUSED_BLOCK);
 

@@ -13,6 +13,7 @@
 #include "server.h"
 
 #define MOST_STAGED (256 << 20)
+#define MOST_UNCOUNTED 1024 /* so much never waits, as the arguments of a launch */
 
 struct entry {
     struct command command;
@@ -32,7 +33,9 @@ static int bell, printed;
 
 char *stage(size_t size)
 {
-    if (size > MOST_VALUE) {
+    if (size > MOST_UNCOUNTED && staged > MOST_STAGED) {
+        if (unflushed)
+            cl.clFlush(unflushed);
         pthread_mutex_lock(&lock);
         while (staged > MOST_STAGED && !unset_user_events)
             pthread_cond_wait(&unstaged, &lock);

@@ -40,6 +40,7 @@ const char *serve(struct link *link);
 status perform(struct request *request);
 void release(struct slot *slot);
 extern size_t unset_user_events;
+extern handle unflushed; /* the queue that has had commands since its last flush */
 
 /* Memory for what a command writes or reads. Taking it waits while much is in use, unless that could be for ever. */
 char *stage(size_t size);

@@ -15,6 +15,7 @@ static const struct rule {
 
 static struct slot *slots;
 static size_t slot_count;
+handle unflushed;
 
 static struct slot *find(size_t id, enum kind kind)
 {
@@ -131,7 +132,7 @@ const char *serve(struct link *link)
 {
     static struct request request;
     const char *problem = NULL;
-    for (handle unflushed = NULL; !problem;) {
+    while (!problem) {
         request.bytes = request.answer = NULL, request.made = (struct slot){0};
         if (unflushed && link_is_drained(link))
             cl.clFlush(unflushed), unflushed = NULL;
@@ -139,7 +140,8 @@ const char *serve(struct link *link)
             /* A driver may keep commands back until a flush, and a request that is slow must not hold them up. */
             enum request_name name = request.head.name;
             handle queue = rules[name].lists == EVENT ? request.slots[0]->object : NULL;
-            bool is_between = name == SET_VALUE || name == SET_BUFFER || (name == RELEASE && find(request.words[0], EVENT));
+            bool is_between =
+                name == SET_VALUE || name == SET_BUFFER || (name == RELEASE && find(request.words[0], EVENT));
             if (!is_between && unflushed != queue) {
                 if (unflushed)
                     cl.clFlush(unflushed);
