@@ -32,7 +32,7 @@
 #net: {interfaces: {eth0: {capacity: 1gbit, policy: sharing}}}
 
 # `backend` is auto, nvml, opencl or none. `policy` is credit, sla, fair-sla, enhanced-sla or fds.
-# `serve` is the HOST:PORT, such as "0.0.0.0:9468", at which this node lends its devices to the master's pool.
+# `serve` is the HOST:PORT, such as "0.0.0.0:9470", at which this node lends its devices to the master's pool.
 #gpu: {backend: auto, policy: credit, reschedule: events, serve: null}
 
 # An example. What is spare is shared by tenant first. A tenant that is not listed has weight 1, and an account that no

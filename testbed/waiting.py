@@ -12,3 +12,10 @@ def until(condition, what="the condition", timeout_s=15, every_s=0.05):
             raise AssertionError(f"timed out waiting for {what() if callable(what) else what}")
         time.sleep(every_s)
     return value
+
+
+def never(condition, for_s):
+    deadline = time.monotonic() + for_s
+    while time.monotonic() < deadline:
+        assert not condition()
+        time.sleep(0.1)

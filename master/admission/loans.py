@@ -5,7 +5,7 @@ import secrets
 import orjson
 import sqlalchemy as sa
 
-from master.admission import finding, placing, tenancy, workloads
+from master.admission import finding, placing, progress, tenancy, workloads
 from master.admission.accounts import ADMIN, NODE
 from master.admission.books import Books
 from master.admission.ledger import Identity
@@ -15,7 +15,7 @@ from master.store.rows import Row, dump
 from qosagent.model.wire import Json, split_address
 from qosagent.model.workload import Workload
 
-_ANYWHERE = ("0.0.0.0", "::")
+_ANYWHERE, _LOOPBACK = ("0.0.0.0", "::"), ("127.", "::1")
 
 
 def prepare(document: object, who: Identity) -> tuple[Workload, str]:
@@ -31,14 +31,16 @@ def prepare(document: object, who: Identity) -> tuple[Workload, str]:
     return workload, spec
 
 
-def _view(row: Row, offer: str | None, node_address: str | None) -> Json:
+def _view(row: Row, offer: str | None, node_address: str | None, master_host: str | None) -> Json:
+    """A node that is heard over loopback is on the master's host, so it is where the borrower has found the master."""
     address = offer and orjson.loads(offer).get("serve")
-    if address and (parts := split_address(address))[0] in _ANYWHERE and node_address:
-        address = f"[{node_address}]:{parts[1]}" if ":" in node_address else f"{node_address}:{parts[1]}"
+    host = master_host if node_address and node_address.startswith(_LOOPBACK) else node_address
+    if address and (parts := split_address(address))[0] in _ANYWHERE and host:
+        address = f"[{host}]:{parts[1]}" if ":" in host else f"{host}:{parts[1]}"
     return {"name": row.name, "state": row.state, "node": row.node, "message": row.message, "address": address}
 
 
-def lend(books: Books, workload: Workload, spec: str, who: Identity) -> Json:
+def lend(books: Books, workload: Workload, spec: str, who: Identity, master_host: str | None) -> Json:
     """Even the same document is refused while its name is in use, since it comes from another program."""
     if old := books.get(workload.name):
         if not (old.is_loan and old.has_ended and old.tenant == workload.tenant):
@@ -49,7 +51,7 @@ def lend(books: Books, workload: Workload, spec: str, who: Identity) -> Json:
     assert row and row.node
     books.change(row, meeting=dump(credentials))
     node = books.ledger.nodes[row.node]
-    return _view(row, node.offer, node.address) | credentials
+    return _view(row, node.offer, node.address, master_host) | credentials
 
 
 def _own(row: Row | None, ticket: str, who: Identity) -> Row:
@@ -60,10 +62,16 @@ def _own(row: Row | None, ticket: str, who: Identity) -> Row:
     return row
 
 
-def show(connection: sa.Connection, name: str, ticket: str, who: Identity) -> Json:
+def show(connection: sa.Connection, name: str, ticket: str, who: Identity, master_host: str | None) -> Json:
     row, nodes = _own(finding.stored(connection, name), ticket, who), schema.nodes.c
     node = connection.execute(sa.select(nodes.offer, nodes.address).where(nodes.name == row.node)).first()
-    return _view(row, *node or (None, None))
+    offer, address = node or (None, None)
+    return _view(row, offer, address, master_host)
+
+
+def decline(books: Books, name: str, ticket: str, who: Identity) -> None:
+    if (row := _own(books.get(name), ticket, who)).node and row.is_booked:
+        progress.refuse(books, row, row.node, "the borrower cannot reach its gpu.serve")
 
 
 def give_back(books: Books, name: str, ticket: str, who: Identity) -> None:

@@ -39,7 +39,7 @@ def apply(books: Books, row: Row, progress: Progress) -> None:
     message = discreet(row, progress.message).replace("\0", "")  # which PostgreSQL cannot store
     outcome = {"exit_code": progress.exit_code, "restarts": progress.restarts}
     if progress.phase is Phase.REFUSED:
-        _refuse(books, books.gang_of(row) if row.gang else row, row.node or "", message)
+        refuse(books, books.gang_of(row) if row.gang else row, row.node or "", message)
     elif row.gang and progress.restarts:
         gang_life.start_over(books, books.gang_of(row), "queued", f"{row.node} has rebooted under rank {row.position}")
     elif row.gang and progress.phase in (Phase.SUCCEEDED, Phase.FAILED):
@@ -61,7 +61,7 @@ def apply(books: Books, row: Row, progress: Progress) -> None:
             _follow(books, row, progress.need)
 
 
-def _refuse(books: Books, row: Row, node: str, message: str) -> None:
+def refuse(books: Books, row: Row, node: str, message: str) -> None:
     refusals = orjson.loads(row.refused_by or "{}") | {node: message}
     if len(refusals) < MAX_REFUSALS:
         requeue = gang_life.start_over if row.ranks else placing.requeue

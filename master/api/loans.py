@@ -21,7 +21,8 @@ async def lend(request: Request) -> Response:
     context, who = allow(request, TENANT, NODE)
     metered = context.limiter.metered
     workload, spec = metered(who, loans.prepare, await bodies.read(request), who)
-    item = await context.writer.do(lambda books: metered(who, loans.lend, books, workload, spec, who), (workload.name,))
+    given = workload, spec, who, request.url.hostname
+    item = await context.writer.do(lambda books: metered(who, loans.lend, books, *given), (workload.name,))
     return bodies.reply(item, 201)
 
 
@@ -29,7 +30,16 @@ async def lend(request: Request) -> Response:
 async def get_loan(request: Request, name: NamePath, ticket: Ticket) -> Response:
     """Its node and its address change if a node refuses it."""
     context, who = allow(request, TENANT, NODE)
-    return bodies.reply(await context.read(lambda connection: loans.show(connection, name, ticket, who)))
+    host = request.url.hostname
+    return bodies.reply(await context.read(lambda connection: loans.show(connection, name, ticket, who, host)))
+
+
+@router.post("/v1/loans/{name}/decline", **gives(404, s204=None))
+async def decline(request: Request, name: NamePath, ticket: Ticket) -> Response:
+    """The borrower cannot reach its node. It is queued for another."""
+    context, who = allow(request, TENANT, NODE)
+    await context.writer.do(lambda books: loans.decline(books, name, ticket, who), (name,))
+    return Response(status_code=204)
 
 
 @router.delete("/v1/loans/{name}", **gives(404, s204=None))

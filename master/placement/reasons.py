@@ -31,7 +31,7 @@ SHOW: dict[str, Callable[[float], str]] = {
 _OF = {"memory": " of memory", "disk": " of disk", "net": " of bandwidth"}
 _STATES = {
     "launch": "launches are not allowed on {}; set master.allow_launch in a node's agent.yaml",
-    "pool": "no device is lent by {}; set gpu.serve in a node's agent.yaml",
+    "pool": "no device is lent by {}; set gpu.serve in a node's agent.yaml, and see qosctl doctor there",
     "refused": "it was refused by {}",
     "silent": "nothing was heard lately from {}",
     "cordoned": "no work is placed on {}, which an administrator has cordoned",

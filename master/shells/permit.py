@@ -20,7 +20,8 @@ def target(connection: sa.Connection, name: str, rank: int, who: Identity) -> Ro
     whole = finding.workload(connection, name, who)
     row = finding.rank_of(connection, whole, rank)
     if not whole.document.keys() & {"run", "attach"}:
-        raise Problem("wrong-state", f"{name} is a reservation alone, so nothing runs in it. Name another workload.")
+        why = "a loan, whose program runs elsewhere" if row.is_loan else "a reservation alone, so nothing runs in it"
+        raise Problem("wrong-state", f"{name} is {why}. Name another workload.")
     if who.tenant and not row.confined:
         raise Problem(
             "forbidden", f"an administrator submitted {name}, so its account is not this tenant's. Ask them to look."

@@ -1,7 +1,5 @@
 """`qosctl run --gpu-remote`: which settings go to the serving node, and which to this host's agent, if it has one."""
 
-import contextlib
-
 from qosagent.ctl import flags
 from qosagent.ctl.client import Client
 from qosagent.ctl.cluster import api
@@ -19,14 +17,17 @@ def borrow(client: Client, spec: Json) -> Json:
         raise BadInput("--observe: a loan is always enforced. Leave out either this or --gpu-remote.")
     local = {key: value for key, value in spec.items() if key not in _FOR_THE_LOAN}
     has_terms, about = bool(local.keys() - {*_FOR_BOTH, "mode"}), {}
-    with contextlib.suppress(*() if has_terms else (Refused,)):
+    try:
         about = client.ask("about")
-    uplink = about.get("uplink")
-    master = api.connect(uplink).client
+    except Refused as error:
+        if has_terms:
+            raise Refused(f"targets, signals, --cpu-* and --io-max are kept on this host, but {error}") from None
+    master = api.connect(about.get("uplink")).client
     try:
         node = keeper.borrow(master, {key: spec[key] for key in _FOR_BOTH + _FOR_THE_LOAN if key in spec})
     except BadInput as error:
         raise BadInput(flags.with_flag_names(str(error))) from None
-    if uplink and node == uplink["node"]:  # where the loan has the name
-        local["name"] = f"{spec['name'][:57]}.local"
-    return local if has_terms or (about and spec.get("best_effort")) else {}
+    if not (has_terms or (about and spec.get("best_effort"))):
+        return {}
+    is_the_lender = node == client.ask("status")["node"]  # where the loan has the name
+    return local | {"name": f"{spec['name'][:57]}-local"} if is_the_lender else local

@@ -149,8 +149,9 @@ def _agent(client: Client) -> Iterator[Json]:
     if link := about.get("master"):
         yield _master(link)
     if pool := about.get("pool"):
-        detail, _, remedy = (pool["problem"] or f"its devices are lent at {pool['address']}").partition(". ")
-        yield _finding("pool", not pool["problem"], detail, remedy)
+        problem = pool["problem"] or (not about.get("gpus") and "it has no device to lend. See the line on GPUs.")
+        detail, _, remedy = (problem or f"its devices are lent at {pool['address']}").partition(". ")
+        yield _finding("pool", not problem, detail, remedy)
     if about.get("reload_error"):
         yield _finding("reload", False, about["reload_error"], "Mend that, and reload again.", "fail")
     if os.path.isdir(about.get("state_dir", "")):

@@ -37,7 +37,7 @@ def check_origin(record: Record, origin: str, place: str = "") -> None:
         raise Refused(f"name: this node has a workload {name} of its own. Choose another name, or remove that one.")
     if record.origin == MASTER:
         where = f"{place}: name: " if place else ""
-        raise Refused(f"{where}{name} is defined by the master. Change it there, or run qosctl delete {name}.")
+        raise Refused(f"{where}{name} is defined by the master. Use qosctl update, or run qosctl delete {name}.")
     if USER in (origin, record.origin):
         raise Refused(f"{name} is someone else's workload. Choose another name.")
     if record.origin == FILE:

@@ -90,11 +90,9 @@ class Outcomes:
 
     def _uplink(self) -> Json | None:
         """For qosctl, to borrow a device as this node."""
-        config = self._config()
-        if not (master := config.master):
+        if not (master := self._config().master):
             return None
-        node = config.node or os.uname().nodename
-        return {"node": node, "url": master.url, "token_file": master.token_path, "ca_file": master.ca_file}
+        return {"url": master.url, "token_file": master.token_path, "ca_file": master.ca_file}
 
     def about(self) -> Json:
         return self._facts | {

@@ -67,7 +67,9 @@ def by_libraries(pids: Iterable[int], socket_path: str) -> Iterator[Stray]:
         if not _DRIVERS.search(maps := _read(pid, "maps")):
             continue
         variables = dict(pair.partition(b"=")[::2] for pair in _read(pid, "environ").split(b"\0"))
-        if _SHIM not in maps:
+        if b"QOS_LOAN" in variables:  # a borrower needs no shim, and its server has the socket by a descriptor
+            continue
+        elif _SHIM not in maps:
             yield Stray(pid, NO_SHIM)
         elif b"PATH" not in variables:  # it has written its title over them
             continue

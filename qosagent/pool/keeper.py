@@ -23,6 +23,7 @@ from qosagent.pool import programs
 BEAT_S = 0.25  # the node waits 3 s for one
 START_S = 30.0  # for the node to start the server, which may follow work that gets 10 s of notice
 QUEUED_S = 2.0  # after a node has refused it, for the master to find another
+UNREACHED_S = 2.5  # before another node is asked for; an agent restarts in less
 TAKEN_S = 1.0  # for the last program of this name to be cleared up after
 DIAL_S, ASK_S, FAREWELL_S = 0.03, 0.5, 2.0
 DELETED = "it was deleted, or its node heard nothing from here. See qosctl events."
@@ -62,33 +63,40 @@ class _Keeper:
         except MasterError as error:
             return {"state": "deleted", "message": DELETED} if error.status == 404 else {}
 
+    def _open(self, item: Json) -> Json | str:
+        """What the program is to be told, or why the node was not reached."""
+        loan = "{} {} {} {}".format(item["ticket"], item["key"], *split_address(item["address"]))
+        if said := self._dial(loan.encode()):
+            return str(said.decode(errors="replace"))
+        if said := self._greet():
+            raise Refused(f"{item['node']} cannot serve its device: {said.decode(errors='replace')}.")
+        return {"loan": loan, "node": item["node"], "vendors": f"{self._vendors.name}/"}  # older loaders add no slash
+
     def borrow(self, spec: Json) -> Json:
         item, started = self._reserve(spec), time.monotonic()
         self._path = f"/v1/loans/{item['name']}?ticket={item['ticket']}"
-        asked_at = placed_at = started
+        asked_at = placed_at = reached_at = started
         problem = ""
         while not self._has_ended(DIAL_S) and (now := time.monotonic()) < started + START_S:
             if now > asked_at + ASK_S:
                 item, asked_at = item | self._ask(), now
-            if item["state"] in ("placed", "running"):
-                loan, placed_at = (
-                    "{} {} {} {}".format(item["ticket"], item["key"], *split_address(item["address"])),
-                    now,
+            if item["state"] in ("placed", "running") and item["address"]:
+                if not isinstance(found := self._open(item), str):
+                    return found
+                placed_at = time.monotonic()
+                if "no such loan" in found:  # its server is yet to start
+                    reached_at = placed_at
+                    continue
+                problem = (
+                    f"{item['node']} has the device, but cannot be reached at {item['address']}: {found}. "
+                    "Check its gpu.serve and master.address, and any firewall on the way."
                 )
-                if not (said := self._dial(loan.encode())):
-                    if said := self._greet():
-                        raise Refused(f"{item['node']} cannot serve its device: {said.decode(errors='replace')}.")
-                    vendors = f"{self._vendors.name}/"  # older loaders from Khronos add no slash
-                    return {"loan": loan, "node": item["node"], "vendors": vendors}
-                problem = said.decode(errors="replace")
-                if item["state"] == "running" and now > started + 2 * QUEUED_S and "no such loan" not in problem:
-                    break
+                if placed_at > reached_at + UNREACHED_S:
+                    self._master.call("POST", self._path.replace("?", "/decline?"))
+                    item["state"], reached_at = "queued", placed_at
             elif item["state"] != "queued" or now > placed_at + QUEUED_S:
-                raise Refused(f"{item['name']} got no device: {item['message']}")
-        raise Refused(
-            f"{item['node']} has the device, but cannot be reached at {item['address']}: {problem}. "
-            "Check its gpu.serve, and any firewall on the way."
-        )
+                raise Refused(problem or f"{item['name']} got no device: {item['message']}")
+        raise Refused(problem or f"{item['node']} did not start its server in {START_S:g} s. See qosctl doctor there.")
 
     def keep(self, name: str) -> None:
         while not (self._beat() or self._has_ended(BEAT_S)):
@@ -113,6 +121,8 @@ def _be_the_keeper(master: MasterClient, spec: Json, program: int, pipe: int) ->
             signal.signal(ending, signal.SIG_IGN)
         for number in (0, 1):
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
+        with contextlib.suppress(OSError):
+            os.dup2(2, 1)  # the driver prints the server's news there
         for name in os.listdir("/proc/self/fd"):
             if int(name) not in (0, 1, 2, program, pipe):
                 with contextlib.suppress(OSError):

@@ -69,7 +69,7 @@ def test_the_guide(box):
     replace = {
         "apptainer exec": f"{apart} apptainer exec --contain --drop-caps=CAP_SYS_RESOURCE",
         "/shared/images/lu.sif": build_image(box.folder),
-        "mpirun -n 4": f"{apart} mpirun -n 4",
+        "mpirun --oversubscribe": f"{apart} mpirun --allow-run-as-root --oversubscribe",
         "mpirun -n": "mpirun --allow-run-as-root --oversubscribe --mca plm isolated -n",  # the image has no ssh
         "python -m": f"{apart} python -m",
         "qosctl run solver": f"{joins} {apart} qosctl run solver",

@@ -466,12 +466,12 @@ def test_the_master_runs_unprivileged_is_lent_its_key_and_admits_a_workload():
 def test_the_node_lends_its_device_as_the_docs_say_and_a_restart_of_the_agent_ends_no_loan(unloaded):
     config = Path("/etc/qosagent/agent.yaml")
     sh("umask 077 && qosctl token create here --role node --node here > /etc/qosagent/token")
-    lends = CONFIG.replace("backend: nvml", "backend: opencl, serve: '0.0.0.0:9468'")
+    lends = CONFIG.replace("backend: nvml", "backend: opencl, serve: '0.0.0.0:9470'")
     config.write_text(lends + "node: here\nmaster: {url: 'http://127.0.0.1:9467'}\n")
     sh("systemctl reload qosagent")
     master = MasterClient("http://127.0.0.1:9467", "/var/lib/qosmaster/admin-token")
     until(lambda: any(node["capacity"].get("gpus") for node in master.call("GET", "/v1/nodes")["items"]), every_s=1)
-    assert "lent at 0.0.0.0:9468" in sh("qosctl doctor || true")
+    assert "lent at 0.0.0.0:9470" in sh("qosctl doctor || true")
     script = "clinfo --list; systemctl list-units 'qos-look*'; systemctl restart qosagent; clinfo --list"
     printed = sh(f'qosctl run look --gpu-remote --gpu-min 30% -- sh -c "{script}"')
     assert printed.count("Device #0") == 2 and "qos-look:" in printed, printed

@@ -10,7 +10,7 @@ from testbed.audit import audit, audit_emptied
 CARD = {"model": "A10", "memory": "24Gi"}
 
 
-def lender(master, name, cards=1, serve="10.0.0.7:9468", **report):
+def lender(master, name, cards=1, serve="10.0.0.7:9470", **report):
     master.put_node(name, gpus=[CARD] * cards, report={"serve": serve, **report})
 
 
@@ -34,7 +34,7 @@ def test_it_reserves_a_share_on_a_node_that_lends_until_it_is_given_back(master)
     assert [reason["cause"] for reason in borrow(master, "solve", 409)["reasons"]] == ["pool"]
     lender(master, "lends", allow_launch=False)
     loan = borrow(master, "solve", gpu={"min": "70%", "memory": "8Gi"})
-    assert (loan["node"], loan["address"]) == ("lends", "10.0.0.7:9468")
+    assert (loan["node"], loan["address"]) == ("lends", "10.0.0.7:9470")
     assert audit(master)["solve"]["reserved"]["gpu"] == pytest.approx(0.7)
     assert borrow(master, "more", 409, gpu={"min": "40%"})["type"] == "no-capacity"
     assert borrow(master, "solve", 409, gpu={"min": "70%", "memory": "8Gi"})["type"] == "name-taken"
@@ -56,8 +56,12 @@ def test_loans_spread_over_nodes_and_cards(master):
 
 
 def test_a_node_that_listens_everywhere_is_given_by_its_address(master):
-    lender(master, "n", serve="0.0.0.0:9468")
-    assert borrow(master, "solve")["address"] == "127.0.0.1:9468"
+    lender(master, "n", serve="0.0.0.0:9470")
+    assert borrow(master, "solve")["address"] == "127.0.0.1:9470"
+    master.call(
+        "PUT", "/v1/nodes/n?address=fd00::7", {"capacity": {"cpu": 1, "memory": 0, "gpus": [CARD]}, "serve": ":1"}
+    )
+    assert borrow(master, "other")["address"] == "[fd00::7]:1"
 
 
 def test_only_the_borrower_and_the_node_see_the_key(master):
@@ -123,10 +127,10 @@ def test_it_never_runs_again_or_elsewhere(master):
 def test_one_that_a_node_refuses_goes_to_another_and_one_that_has_ended_well_is_forgotten(master):
     lender(master, "a")
     loan = borrow(master, "solve")
-    lender(master, "b", serve="10.0.0.8:9468")
+    lender(master, "b", serve="10.0.0.8:9470")
     tell(master, "solve", "refused", message="its shim is missing")
     master.await_state("solve", "placed")
-    assert master.call("GET", path_of(loan))["address"] == "10.0.0.8:9468"
+    assert master.call("GET", path_of(loan))["address"] == "10.0.0.8:9470"
     tell(master, "solve", "succeeded", exit_code=0)
     master.call("GET", path_of(loan), status=404)
     audit_emptied(master)

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from testbed.pool import Pool
-from testbed.waiting import until
+from testbed.waiting import never, until
 
 
 def busy(pool, name="busy", flags=()):
@@ -45,7 +45,7 @@ def test_a_host_that_is_cut_off_loses_its_share_and_its_program_gets_an_error(po
         pool.network.router.sh("ip route del blackhole 10.2.0.2; ip rule del iif far blackhole")
 
 
-@pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "closed"), (signal.SIGSTOP, "silent")])
+@pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "ended by signal 9"), (signal.SIGSTOP, "silent")])
 def test_a_dead_server_is_an_opencl_error(pool, number, cause):
     process = busy(pool)
     pool.servers("n", "busy")[-1].send_signal(number)
@@ -56,6 +56,14 @@ def test_a_loan_that_is_deleted_says_so(pool):
     process = busy(pool)
     pool.master.call("DELETE", "/v1/workloads/busy", status=204)
     assert "the loan busy has ended: it was deleted" in error_of(process)
+
+
+def test_a_loan_that_is_preempted_says_so(pool):
+    process = pool.errands("cheap", ["--best-effort", "--priority", 1, "--gpu-memory", "1Gi"])
+    process.begin("run 10 10 100000")
+    free = pool.reported("n")["free"]["gpus"][0]["memory"]
+    assert "Device #0" in pool.run("dear", ["--gpu-memory", free + (512 << 20)], ["clinfo", "--list"]).stdout
+    assert "preempted on n by dear" in error_of(process.process)
 
 
 def test_a_program_that_is_told_to_stop_with_all_its_processes_can_still_use_the_device(pool):
@@ -75,15 +83,14 @@ def test_a_program_that_is_told_to_stop_with_all_its_processes_can_still_use_the
 def test_a_stopped_program_keeps_its_loan(pool):
     borrower = pool.errands("paused")
     borrower.process.send_signal(signal.SIGSTOP)
-    with pytest.raises(AssertionError):
-        until(lambda: pool.is_free("n"), timeout_s=6, every_s=0.5)  # longer than either end's patience
+    never(lambda: pool.is_free("n"), 6)  # longer than either end's patience
     borrower.process.send_signal(signal.SIGCONT)
     assert borrower.do("run 1 5 1") > 0
 
 
 def test_a_program_outlasts_the_agent_and_the_master_and_is_cleared_up_after(box):
     pool = Pool(box)
-    agent = pool.serving("n", "10.1.0.1:9468")
+    agent = pool.serving("n", "10.1.0.1:9470")
     borrower = pool.errands("steady", ["--gpu-min", "30%"])
     servers = pool.servers("n", "steady")
     pool.master.stop()

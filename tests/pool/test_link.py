@@ -92,6 +92,21 @@ def test_nothing_can_be_read_on_the_way(box, calls):
         assert secret not in wire
 
 
+def test_a_node_that_cannot_be_reached_is_passed_over_and_named(box):
+    pool = Pool(box)
+    pool.serving("hidden", "127.0.0.1:0")
+    said = pool.run("look", [], ["true"], code=1).stderr
+    assert "hidden has the device, but cannot be reached at 127.0.0.1:" in said and "Connection refused" in said
+    pool.serving("open")
+    pool.only("open")
+    pool.idle("crowd", ["--gpu-min", "50%"])
+    pool.only("hidden")
+    pool.master.call("POST", "/v1/nodes/open/uncordon")
+    assert pool.idle("look")[2] == "10.1.0.1"
+    events = pool.master.call("GET", "/v1/events?workload=look")["items"]
+    assert sum("refused by hidden: the borrower cannot reach" in event["message"] for event in events) == 2
+
+
 def test_it_is_off_until_a_reload_turns_it_on_and_says_what_is_wrong(box):
     cluster = Cluster(box)
     agent = cluster.join("n", gpu={"backend": "opencl"})

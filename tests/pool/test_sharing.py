@@ -12,7 +12,7 @@ from testbed.agent import as_user, unused_uid
 from testbed.checkout import REPO
 from testbed.gpu import rates, shares
 from testbed.pool import Pool
-from testbed.waiting import until
+from testbed.waiting import never, until
 
 MEM_OBJECT_ALLOCATION_FAILURE = -4
 TAKES_ALL_MEMORY = """
@@ -24,6 +24,12 @@ try:
 except cl.Error as error:
     print(context.devices[0].global_mem_size >> 20, len(kept), error.code)
 """
+
+
+def token_for(pool, uid):
+    (token := pool.sandbox.folder / f"{uid}.token").write_text(pool.master.new_token(f"u{uid}", "tenant", tenant="lab"))
+    os.chown(token, uid, uid)
+    return pool.master.env | {"QOS_TOKEN_FILE": str(token)}
 
 
 def test_a_local_and_a_remote_program_split_the_device_and_an_update_turns_that_round(pool):
@@ -47,6 +53,7 @@ def test_a_local_and_a_remote_program_split_the_device_and_an_update_turns_that_
 def test_a_cap_holds_on_an_idle_device(pool):
     program = pool.kernels("capped", ["--gpu-max", "20%"], 2, 5)
     until(lambda: 0.05 < shares([program])[0] < 0.35, lambda: shares([program]))
+    never(lambda: pool.agents["n"].status("capped")["state"] != "no-target", 2.5)  # the lookout takes two looks
 
 
 def test_the_memory_cap_is_the_devices_size(pool):
@@ -101,25 +108,26 @@ def test_what_a_loan_cannot_have(pool, flags, code, cause):
 
 
 def test_an_account_without_root_borrows_with_a_tenants_token_and_keeps_its_exit_code(pool):
-    token = pool.sandbox.folder / "lab.token"
-    token.write_text(pool.master.new_token("lab", "tenant", tenant="lab"))
-    os.chown(token, uid := unused_uid(), uid)
+    uid = unused_uid()
     script = f"clinfo --list && {REPO}/.venv/bin/qosctl workloads own --json; exit 7"
     enter, command = pool.network.peer.enter, pool.command("own", [], ["sh", "-c", script])
     words = [*enter, *as_user(uid), *command[len(enter) :]]
-    done = subprocess.run(words, env=pool.env | {"QOS_TOKEN_FILE": str(token)}, capture_output=True, text=True, cwd="/")
+    done = subprocess.run(words, env=pool.env | token_for(pool, uid), capture_output=True, text=True, cwd="/")
     assert done.returncode == 7 and "Device #0" in done.stdout and '"tenant": "lab"' in done.stdout, done
 
 
-def test_a_node_borrows_with_its_own_token_and_keeps_the_cpu_terms_itself(pool):
-    agent = pool.agents["n"]
+@pytest.mark.parametrize("is_root", [True, False])
+def test_on_the_lender_itself_the_cpu_terms_are_a_workload_of_their_own(pool, is_root):
+    """Root borrows with the node's token."""
+    agent, uid = pool.agents["n"], None if is_root else unused_uid()
     env = {name: value for name, value in agent.env.items() if name not in pool.master.env}
-    script = "clinfo --list && exec cat"
-    command = agent.ctl_command("run", "both", "--gpu-remote", "--cpu-max", 0.5, "--", "sh", "-c", script)
-    process = pool.sandbox.start(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    pool.borrowers.append(process)
-    assert process.stdout.readline() == "Platform #0: qosagent pool\n"
-    assert agent.status("both.local")["spec"]["cpu"] == {"max": 0.5}
+    env |= {} if is_root else token_for(pool, uid)
+    words = ["run", "both", "--gpu-remote", "--cpu-max", 0.5, "--", "sh", "-c", "clinfo --list && exec cat"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    login = pool.sandbox.group(f"login-{uid}")
+    pool.borrowers.append(login.start(agent.ctl_command(*words, uid=uid), cpus=None, env=env, cwd="/", **pipes))
+    assert pool.borrowers[-1].stdout.readline() == "Platform #0: qosagent pool\n"
+    assert agent.status("both-local")["spec"]["cpu"] == {"max": 0.5}
     assert "cpu" not in pool.master.workload("both")["spec"]
 
 

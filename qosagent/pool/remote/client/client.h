@@ -129,6 +129,7 @@ handle new_user_event(handle context, status *result_out); /* for our own use, s
 
 /* For the thread that reads the link: */
 void expect(struct event *event); /* under `state` */
+bool has_unfinished(void);        /* under `state` */
 void end_event(struct event *event, status result);
 void end_all_events(void);
 

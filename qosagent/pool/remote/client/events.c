@@ -24,6 +24,8 @@ void expect(struct event *event)
         LIST_INSERT_HEAD(&reading, event, reading);
 }
 
+bool has_unfinished(void) { return !LIST_EMPTY(&unfinished); }
+
 /* Under `state`. */
 static void call_soon(struct callback *callbacks)
 {

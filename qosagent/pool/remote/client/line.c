@@ -13,7 +13,7 @@
 static const uint8_t word_counts[] = {REQUESTS(WORD_COUNT)};
 
 static struct link *line;
-static bool is_quiet;
+static atomic_bool is_quiet;
 static pthread_mutex_t sending = PTHREAD_MUTEX_INITIALIZER; /* taken before `state` */
 static _Atomic uint64_t known_shapes[KNOWN_SHAPES];
 
@@ -31,6 +31,13 @@ uint64_t mix(const void *bytes, size_t size)
 }
 
 bool is_lost(void) { return has_ended; }
+
+/* Only once that matters: a helper of the program's may have listed the device, and outlive it. */
+static void tell_of_loss(void)
+{
+    if (!atomic_exchange(&is_quiet, true))
+        dprintf(2, "qosagent: the remote device is lost: %s. OpenCL calls fail from here on.\n", link_problem(line));
+}
 
 void flush_soon(void)
 {
@@ -107,6 +114,8 @@ status send_call(struct call *call)
                    (call->gathered ? each_row(call->gathered, false) : link_put(line, call->bytes, call->size)) &&
                    (!is_awaited || link_flush(line));
     pthread_mutex_unlock(&sending);
+    if (!is_sent && result != CL_OUT_OF_HOST_MEMORY)
+        tell_of_loss();
     if (result || !is_awaited)
         return result ? result : is_sent ? CL_SUCCESS : LOST;
 
@@ -200,11 +209,11 @@ static void *listen_to_server(void *unused)
     while (take_note())
         continue;
     link_break(line, "the server has broken the protocol");
-    if (!is_quiet)
-        dprintf(2, "qosagent: the remote device is lost: %s. OpenCL calls fail from here on.\n", link_problem(line));
     pthread_mutex_lock(&sending); /* so that no call's memory is still being read when it returns */
     pthread_mutex_lock(&state);
     has_ended = true;
+    if (!STAILQ_EMPTY(&awaited) || has_unfinished())
+        tell_of_loss();
     while (!STAILQ_EMPTY(&awaited))
         give_answer(LOST);
     pthread_mutex_unlock(&state);
@@ -224,7 +233,7 @@ static void hang_up(void)
 static void disown(void)
 {
     sending = state = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    has_ended = has_batch = true;
+    has_ended = has_batch = is_quiet = true;
     if (line)
         close(link_socket(line));
     line = NULL;

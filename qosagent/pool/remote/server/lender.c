@@ -2,6 +2,7 @@
  *
  * One connection only keeps the loan. When that ends or falls silent, so does the lender, and all sessions with it.
  */
+#include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
 #include <signal.h>
@@ -31,6 +32,11 @@ static struct {
     _Atomic pid_t keeper;
 } *common; /* to all the processes */
 
+static int news[2]; /* a pipe, whose contents the keeper prints */
+
+#define TELL(format, ...) \
+    (fprintf(stderr, format "\n", __VA_ARGS__), dprintf(news[1], "qos-lender: " format ".\n", __VA_ARGS__))
+
 static const char *keep(struct link *link)
 {
     struct request_head head;
@@ -49,12 +55,12 @@ static const char *attend(int socket, const char *early, size_t size)
     const char *problem;
     struct link *link = link_accept(loan, socket, early, size, &problem);
     if (!link)
-        return problem;
+        return fprintf(stderr, "a stranger was turned away: %s\n", problem), NULL;
     if (!link_take(link, &hello, sizeof hello) || hello.head.name != HELLO || hello.head.bytes)
         return "it did not begin with a greeting";
     if (hello.is_keeper)
         common->keeper = getpid();
-    if (!outbox_open(link))
+    if (!outbox_open(link, hello.is_keeper ? news[0] : -1))
         return "the node is out of threads or descriptors";
     problem =
         hello.protocol == PROTOCOL ? open_driver(device_id) : "the two ends are of different versions of qosagent";
@@ -103,11 +109,11 @@ static bool admit(int door, int endings, bool has_room)
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         const char *problem = getppid() == lender ? attend(socket, early, size) : NULL;
         if (problem)
-            fprintf(stderr, "a client was turned away: %s\n", problem);
+            TELL("a process was turned away: %s", problem);
         _exit(0);
     }
     if (socket >= 0 && !has_room)
-        fprintf(stderr, "a client was turned away: a loan serves %d processes at once\n", MOST_SESSIONS - 1);
+        TELL("a process was turned away: a loan serves %d at once", MOST_SESSIONS - 1);
     close(socket), close(agent); /* in this order: the agent then looks for the process that holds the socket */
     return child > 0;
 }
@@ -129,7 +135,7 @@ int main(void)
     sigemptyset(&children), sigaddset(&children, SIGCHLD), sigprocmask(SIG_BLOCK, &children, NULL);
     struct pollfd wanted[] = {{open_door(), POLLIN, 0}, {signalfd(-1, &children, SFD_CLOEXEC), POLLIN, 0}};
     common = mmap(NULL, sizeof *common, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (wanted[0].fd < 0 || wanted[1].fd < 0 || common == MAP_FAILED)
+    if (wanted[0].fd < 0 || wanted[1].fd < 0 || common == MAP_FAILED || pipe2(news, O_CLOEXEC | O_NONBLOCK))
         return perror("error: qos-lender cannot start"), 1;
 
     for (int64_t sessions = 0, until_ms = now_ms() + UNCLAIMED_MS; common->keeper || now_ms() < until_ms;) {
@@ -140,7 +146,8 @@ int main(void)
         int how;
         for (pid_t ended; (ended = waitpid(-1, &how, WNOHANG)) > 0; sessions--) {
             if (WIFSIGNALED(how))
-                fprintf(stderr, "a session was ended by signal %d (%s)\n", WTERMSIG(how), strsignal(WTERMSIG(how)));
+                TELL("a process's server was ended by signal %d (%s), %s", WTERMSIG(how), strsignal(WTERMSIG(how)),
+                     WTERMSIG(how) == SIGKILL ? "as when memory runs out" : "as when a kernel goes out of bounds");
             if (ended == common->keeper)
                 return how != 0;
         }

@@ -162,12 +162,12 @@ static void *post(void *unused)
     return unused;
 }
 
-bool outbox_open(struct link *link)
+bool outbox_open(struct link *link, int news)
 {
     int ends[2];
     if ((bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 || pipe2(ends, O_CLOEXEC) || dup2(ends[1], 1) < 0)
         return false;
-    line = link, printed = ends[0];
+    line = link, printed = news < 0 ? ends[0] : news;
     fcntl(printed, F_SETFL, O_NONBLOCK);
     setvbuf(stdout, NULL, _IONBF, 0);
     return start_thread(post, "outbox");

@@ -55,6 +55,6 @@ struct command {
     bool is_read;
 };
 
-bool outbox_open(struct link *link);
+bool outbox_open(struct link *link, int news); /* it passes on that file's text, or with -1 what kernels print */
 void outbox_follow(struct command command);
 void outbox_tell(struct note_head head, const void *bytes);
