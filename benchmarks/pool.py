@@ -87,8 +87,8 @@ def deaths(options, targets):
             borrower.do("move 64")
             borrower.begin("run 20 10 10000")
             session, began = pool.servers("n", "doomed")[-1], time.monotonic()
-            arm[1](borrower.process, session)
-            until(is_free if "share" in arm[0] else lambda: borrower.process.poll(), arm[0], 30, 0.02)
+            arms[arm](borrower.process, session)
+            until(is_free if "share" in arm else lambda: borrower.process.poll(), arm, 30, 0.02)
             seconds = time.monotonic() - began
             pool.network.router.sh("ip link set far up")
             borrower.process.kill()
@@ -104,7 +104,7 @@ def deaths(options, targets):
             "the server is killed: the program has an error": lambda _, session: session.kill(),
             "the server freezes: the program has an error": lambda _, session: session.send_signal(signal.SIGSTOP),
         }
-        results = {what: found for (what, _), found in report.interleaved(arms.items(), options.repeats, run).items()}
+        results = report.interleaved(arms, options.repeats, run)
     report.table(["event", "seconds"], [[what, report.spread(found)] for what, found in results.items()])
     slowest = max(max(found) for what, found in results.items() if "share" in what)
     targets.check("seconds until a dead client's share is free, at worst", slowest, at_most=5)
