@@ -233,7 +233,7 @@ static void hang_up(void)
 static void disown(void)
 {
     sending = state = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    has_ended = has_batch = is_quiet = true;
+    has_ended = has_batch = true, is_quiet = true;
     if (line)
         close(link_socket(line));
     line = NULL;
