@@ -45,7 +45,7 @@ def workload_of(assignment: Assignment) -> Workload:
     return _with_floors(workload, assignment.floors)
 
 
-def check_launch(config: Config, dry_run: bool, is_loan: bool) -> None:
+def check_launch(config: Config, dry_run: bool, is_loan: bool = False) -> None:
     if dry_run:
         raise Refused("the node's agent is on a dry run, so it starts nothing. Start it without --dry-run.")
     if is_loan and not (config.master and config.gpu.serve):

@@ -43,7 +43,8 @@ def test_a_read_only_token_changes_nothing_and_sees_no_environment(master):
     token = master.new_token("viewer", "read-only")
     for path, methods in master.call("GET", "/openapi.json")["paths"].items():
         for method in methods.keys() - {"get"}:
-            master.call(method.upper(), path.replace("{name}", "api"), {}, 403, token)
+            query = f"?ticket={'0' * 32}" * path.startswith("/v1/loans/")
+            master.call(method.upper(), path.replace("{name}", "api") + query, {}, 403, token)
     for path in ("/v1/tokens", "/v1/nodes/n1/assignments"):
         master.call("GET", path, status=403, token=token)
     seen = json.dumps([master.call("GET", path, token=token) for path in ("/v1/workloads", "/v1/workloads/api")])
