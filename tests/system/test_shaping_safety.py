@@ -231,7 +231,8 @@ def test_what_cannot_be_shaped_is_said_and_the_cpu_is_still_controlled(box, netw
     agent = Agent(box, namespace=network.host, net={"interfaces": interfaces})
     agent.start(launcher=None if has_nft else ["env", "PATH=/nowhere", BIN / "qosagent"])
     agent.await_state("hog", "unenforced", said)
-    assert group.is_idle() and said in agent.log()
+    until(lambda: said in agent.log(), agent.log)
+    assert group.is_idle()
     assert (agent.stop(), "Traceback" in agent.log()) == (0, False)
 
 
