@@ -15,7 +15,6 @@ from testbed.network import Namespace
 from testbed.sandbox import Sandbox
 
 BLOCK = 128
-BLOCK_LINE, COLUMNS_LINE = 7, 11  # where HPL's input has NB and Q
 HPCC, CPU_ALONE, HYBRID = "hpcc", "the CPU alone, on scipy's BLAS", "hybrid"
 
 
@@ -24,9 +23,7 @@ def label(result):
 
 
 def run_hpcc(box, namespace, size, ranks):
-    lines = hpl.input_file(size).splitlines()
-    lines[BLOCK_LINE], lines[COLUMNS_LINE] = BLOCK, ranks
-    (box.folder / "hpccinf.txt").write_text("".join(f"{line}\n" for line in lines))
+    (box.folder / "hpccinf.txt").write_text(hpl.input_file(size, block=BLOCK, ranks=ranks))
     lu.run(box, [*namespace.enter, *lu.command(ranks=ranks, program=["hpcc"])])
     text = (output := box.folder / "hpccoutf.txt").read_text()
     output.unlink()  # it would be appended to

@@ -28,6 +28,7 @@ from qosagent.cli import notify
 from qosagent.master_client import read_token
 from qosagent.model.errors import BadInput, Refused
 from qosagent.model.shell import MAX_FRAME_BYTES
+from qosagent.model.wire import join_address
 
 MIN_TOKEN_LENGTH = 16
 ACCEPTED_TOGETHER = 32  # libuv accepts one connection on a descriptor in each turn of its loop, however many wait
@@ -134,7 +135,7 @@ def serve(
     host, port = listener.getsockname()[:2]
     if not tls[0] and not host.startswith("127.") and host != "::1":
         log.warning("tokens cross the network as plain text. Give --tls-cert and --tls-key")
-    url = f"{'https' if tls[0] else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    url = f"{'https' if tls[0] else 'http'}://{join_address(host, port)}"
     relay = None if database.is_sqlite else Relay(context.board, database, token, ledger.cluster_id)
     with beside(context), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         runner.run(_Server(config, context, url, relay).serve([listener.dup() for _ in range(ACCEPTED_TOGETHER)]))

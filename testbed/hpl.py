@@ -14,11 +14,11 @@ RESULT = re.compile(r"^W[RC]\w+ +\d+ +\d+ +\d+ +\d+ +\S+ +(\S+)$", re.M)  # its 
 PASSED = re.compile(r"^\|\|Ax-b\|\|_oo/.* PASSED$", re.M)
 
 
-def input_file(size, solves=1):
-    """For two processes. Repeating a variant repeats HPL alone; repeating a size would repeat hpcc's other tests."""
+def input_file(size, solves=1, block=64, ranks=2):
+    """For one row of ranks. Repeating a variant repeats HPL alone; a size would repeat hpcc's other tests."""
     inner = min(solves, 20)  # the most that a line takes
     outer = -(-solves // inner)
-    lines = ["HPL", "", "HPL.out", 8, 1, size, 1, 64, 0, 1, 1, 2, 16.0, inner, "2 " * inner, 1, 4, 1, 2]
+    lines = ["HPL", "", "HPL.out", 8, 1, size, 1, block, 0, 1, 1, ranks, 16.0, inner, "2 " * inner, 1, 4, 1, 2]
     lines += [outer, "1 " * outer, 1, 1, 1, 1, 2, 64, 0, 0, 1, 8, "#", 0, 1200, 0, 40]
     return "".join(f"{line}\n" for line in lines)
 

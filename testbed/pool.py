@@ -38,23 +38,23 @@ class Errands:
 
 
 class Pool(Cluster):
-    def __init__(self, sandbox, *flags, mbit=None):
-        self.network, self.borrowers = Network(sandbox, mbit), []
-        super().__init__(sandbox, master=HubMaster(self.network.router, *flags, address=ROUTER).start())
+    def __init__(self, sandbox):
+        self.network, self.borrowers = Network(sandbox, mbit=None), []
+        super().__init__(sandbox, master=HubMaster(self.network.router, address=ROUTER).start())
         self.env = os.environ | self.master.env | {"QOS_SOCKET": str(sandbox.folder / "no-agent.sock")}
 
-    def serving(self, name, serve=f"{HOST}:0", device=ONE_THREAD, master=(), **config):
-        """A node that lends PoCL, with `device` in its environment, and launches nothing else."""
-        config |= {"gpu": {"backend": "opencl", "serve": serve}, "engines": [SimpleNamespace(env=device)]}
+    def serving(self, name, serve=f"{HOST}:0", master=(), **config):
+        """A node that lends PoCL, with one thread, and launches nothing else."""
+        config |= {"gpu": {"backend": "opencl", "serve": serve}, "engines": [SimpleNamespace(env=ONE_THREAD)]}
         agent = self.join(name, master={"allow_launch": False, **dict(master)}, namespace=self.network.host, **config)
         until(lambda: self.reported(name)["capacity"].get("gpus"), agent.log, 30, 0.1)
         return agent
 
-    def relayed(self, name, delay_ms, *record, **config):
+    def relayed(self, name, delay_ms, *record):
         """A node that borrowers reach through a relay on the router, as if it were behind NAT."""
         port = next(_ports)
         self.network.router.start(tenant("relay", port, HOST, delay_ms, *record))
-        return self.serving(name, f"0.0.0.0:{port}", master={"address": ROUTER}, **config)
+        return self.serving(name, f"0.0.0.0:{port}", master={"address": ROUTER})
 
     def only(self, node):
         """New loans go there."""

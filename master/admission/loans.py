@@ -12,7 +12,7 @@ from master.admission.ledger import Identity
 from master.problem import Problem
 from master.store import schema
 from master.store.rows import Row, dump
-from qosagent.model.wire import Json, split_address
+from qosagent.model.wire import Json, join_address, split_address
 from qosagent.model.workload import Workload
 
 _ANYWHERE, _LOOPBACK = ("0.0.0.0", "::"), ("127.", "::1")
@@ -36,7 +36,7 @@ def _view(row: Row, offer: str | None, node_address: str | None, master_host: st
     address = offer and orjson.loads(offer).get("serve")
     host = master_host if node_address and node_address.startswith(_LOOPBACK) else node_address
     if address and (parts := split_address(address))[0] in _ANYWHERE and host:
-        address = f"[{host}]:{parts[1]}" if ":" in host else f"{host}:{parts[1]}"
+        address = join_address(host, parts[1])
     return {"name": row.name, "state": row.state, "node": row.node, "message": row.message, "address": address}
 
 

@@ -8,7 +8,6 @@ import math
 import os
 import socket
 import socketserver
-import struct
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 from qosagent.daemon.users.gate import Busy, Gate
 from qosagent.model.errors import BadInput, Refused
 from qosagent.model.wire import MAX_REQUEST_BYTES, MAX_USER_REQUEST_BYTES, PROTOCOL, USERS_SOCKET_NAME, Json, encode
+from qosagent.peer import peer_of
 
 REQUEST_TIMEOUT_S, USER_TIMEOUT_S = 30.0, 2.0
 TURN_AWAY_S = 0.002  # after each refused connection, so that a flood of them cannot keep a thread busy
@@ -45,8 +45,7 @@ def group_id(group: str) -> int:
 
 
 def _caller(connection: socket.socket, is_administrator: bool) -> Caller:
-    pid, uid, gid = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return Caller(pid, uid, gid, is_administrator)
+    return Caller(*peer_of(connection), is_administrator)
 
 
 def _request(line: bytes, most: str) -> Json:

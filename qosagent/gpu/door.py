@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from qosagent.gpu.region import VERSION
+from qosagent.peer import peer_of
 
 MOST_CLIENTS, MOST_FOR_A_USER = 8192, 2048
 MOST_REQUEST_BYTES = 1024
@@ -80,7 +81,7 @@ class Door:
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
             connection, _ = self._listener.accept()
-            pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            pid, uid, _ = peer_of(connection)
             if len(self.clients) >= MOST_CLIENTS or (uid and self._by_user[uid] >= MOST_FOR_A_USER):
                 connection.close()
                 return

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from qosagent.model.document import MAX_BYTES, parse_documents
 from qosagent.model.errors import BadInput
-from qosagent.model.wire import Json
+from qosagent.model.wire import Json, join_address
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _USE_A_TOKEN = "Give the user a token, a tokenFile or a client certificate"
@@ -88,7 +88,7 @@ def _in_cluster() -> Access:
     host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     if not host:
         raise BadInput("this is not a pod: KUBERNETES_SERVICE_HOST is not set. Name a kubeconfig.")
-    return Access(f"https://{f'[{host}]' if ':' in host else host}:{port}", ACCOUNT / "ca.crt", ACCOUNT / "token")
+    return Access(f"https://{join_address(host, port)}", ACCOUNT / "ca.crt", ACCOUNT / "token")
 
 
 class _Kubeconfig:

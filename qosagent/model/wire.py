@@ -39,6 +39,10 @@ def split_address(text: str) -> tuple[str, int]:
     return found[1] or found[2] or "0.0.0.0", int(found[3])
 
 
+def join_address(host: str, port: int | str) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def encode(message: Json) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
 

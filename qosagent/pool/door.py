@@ -8,7 +8,6 @@ import logging
 import re
 import selectors
 import socket
-import struct
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from typing import Self
 
 from qosagent.model.errors import Refused
 from qosagent.model.wire import Json, split_address
+from qosagent.peer import peer_of
 from qosagent.pool import programs
 
 MOST_WAITING, MOST_EARLY_BYTES, PATIENCE_S = 256, 4096, 5.0
@@ -141,7 +141,7 @@ class Door:
         with contextlib.suppress(OSError), contextlib.ExitStack() as unless_handed:
             server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
             unless_handed.enter_context(server).connect(b"\0" + found[0])
-            if struct.unpack("iII", server.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1] == loan[1]:
+            if peer_of(server).uid == loan[1]:
                 socket.send_fds(server, [early], [one.fileno()])
                 unless_handed.pop_all()
                 return server, loan[0]

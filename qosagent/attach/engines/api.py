@@ -5,7 +5,6 @@ import http.client
 import json
 import os
 import socket
-import struct
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from qosagent.attach import systemd
 from qosagent.attach.engines.places import DOCKER_SOCKET
 from qosagent.model.errors import Refused
+from qosagent.peer import peer_of
 
 TIMEOUT_S = 5.0
 MAX_REPLY_BYTES, MAX_EVENT_BYTES = 16 << 20, 1 << 20
@@ -64,7 +64,7 @@ class Api:
             connection = stack.enter_context(socket.socket(socket.AF_UNIX))
             connection.settimeout(TIMEOUT_S)
             connection.connect(self.path)
-            self.uid = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1]
+            self.uid = peer_of(connection).uid
             stack.pop_all()
         return connection
 

@@ -12,6 +12,7 @@ _Static_assert(sizeof(size_t) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 #define MOST_VALUE (64 << 10) /* bytes of an argument, a pattern or a name */
 #define MOST_TEXT (64 << 20)  /* of a source, a binary or an answer */
 #define BEAT_MS 500
+#define ACCESS (CL_MEM_READ_WRITE | CL_MEM_WRITE_ONLY | CL_MEM_READ_ONLY) /* the flags that the server heeds */
 
 enum kind { NOTHING = '-', DEVICE = 'd', CONTEXT = 'c', QUEUE = 'q', BUFFER = 'm', PROGRAM = 'p', KERNEL = 'k',
             EVENT = 'e' };

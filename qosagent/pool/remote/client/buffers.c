@@ -4,7 +4,6 @@
 #include "client.h"
 
 #define BUCKETS 4096
-#define ACCESS (CL_MEM_READ_WRITE | CL_MEM_WRITE_ONLY | CL_MEM_READ_ONLY)
 #define HOST_ACCESS (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_NO_ACCESS)
 #define HOST_MEMORY (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR)
 #define NO_READS (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS)
@@ -173,23 +172,31 @@ static struct command on(enum request_name name, uint32_t type, bool is_blocking
     return (struct command){.call = call, .type = type, .is_blocking = is_blocking};
 }
 
+/* Enqueues a read or a write between `rows` here and `there` in the buffer. */
+static status move_rows(handle queue, struct command command, handle buffer, struct landing rows, struct place there,
+                        EVENTS)
+{
+    if (command.call.name == READ || command.call.name == READ_RECT) {
+        command.landing = rows;
+    } else if (gated_in(queue, waits, wait_list)) {
+        return write_late(queue, command, buffer, rows, there, WAITS);
+    } else {
+        command.call.gathered = &rows, command.call.size = volume(rows.region);
+        await_reads_into(&rows);
+    }
+    return enqueue(queue, command, WAITS);
+}
+
 static status transfer(handle queue, struct command command, handle buffer, size_t offset, size_t size,
                        const void *host, EVENTS)
 {
-    struct call *call = &command.call;
-    struct landing row = {(char *)host, {size, 1, 1}, 0, 0};
-    call->words[2] = offset;
     if (!size) {
-        *call = no_work(queue, buffer);
-    } else if (call->name == READ) {
-        call->words[3] = size, command.landing = row;
-    } else if (gated_in(queue, waits, wait_list)) {
-        return write_late(queue, command, buffer, row, (struct place){{offset}, size, size}, WAITS);
-    } else {
-        call->bytes = host, call->size = size;
-        await_reads_into(host, size);
+        command.call = no_work(queue, buffer);
+        return enqueue(queue, command, WAITS);
     }
-    return enqueue(queue, command, WAITS);
+    command.call.words[2] = offset, command.call.words[3] = size; /* the last travels only with a read */
+    struct landing row = {(char *)host, {size, 1, 1}, 0, 0};
+    return move_rows(queue, command, buffer, row, (struct place){{offset}, size, size}, WAITS);
 }
 
 status our_clEnqueueReadBuffer(handle queue, handle buffer, uint32_t waits_here, size_t offset, size_t size, void *host,
@@ -264,15 +271,7 @@ static status transfer_rect(bool is_read, handle queue, handle buffer, uint32_t 
     memcpy(&command.call.words[5], &remote, sizeof remote);
     struct landing rows = {host + here[2] * local.slice + here[1] * local.row + here[0],
                            {region[0], region[1], region[2]}, local.row, local.slice};
-    if (is_read) {
-        command.landing = rows;
-    } else if (gated_in(queue, waits, wait_list)) {
-        return write_late(queue, command, buffer, rows, remote, WAITS);
-    } else {
-        command.call.gathered = &rows, command.call.size = volume(region);
-        await_reads_into(rows.start, host + end - rows.start);
-    }
-    return enqueue(queue, command, WAITS);
+    return move_rows(queue, command, buffer, rows, remote, WAITS);
 }
 
 #define RECT_PARAMETERS \

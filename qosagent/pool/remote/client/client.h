@@ -124,7 +124,7 @@ struct command {
 
 status enqueue(handle queue, struct command command, EVENTS);
 struct call no_work(const struct queue *queue, const struct object *buffer); /* it only waits for its turn */
-void await_reads_into(const void *start, size_t size);
+void await_reads_into(const struct landing *rows);
 handle new_user_event(handle context, status *result_out); /* for our own use, so it is no gate */
 
 /* For the thread that reads the link: */

@@ -102,18 +102,19 @@ static status await(struct event *event)
     return fault ? fault : result;
 }
 
+static const char *after(const struct landing *rows)
+{
+    return rows->start + (rows->region[2] - 1) * rows->slice + (rows->region[1] - 1) * rows->row + rows->region[0];
+}
+
 /* A write is sent at once, and what it is to send may still be on its way here. */
-void await_reads_into(const void *start, size_t size)
+void await_reads_into(const struct landing *rows)
 {
     for (struct event *event;; drop(event)) {
         pthread_mutex_lock(&state);
-        LIST_FOREACH(event, &reading, reading) {
-            const struct landing *at = &event->landing;
-            const char *end =
-                at->start + (at->region[2] - 1) * at->slice + (at->region[1] - 1) * at->row + at->region[0];
-            if (at->start < (const char *)start + size && (const char *)start < end)
+        LIST_FOREACH(event, &reading, reading)
+            if (event->landing.start < after(rows) && rows->start < after(&event->landing))
                 break;
-        }
         event = is_lost() ? NULL : hold(event);
         pthread_mutex_unlock(&state);
         if (!event)

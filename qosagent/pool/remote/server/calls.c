@@ -9,7 +9,6 @@
 #define LISTED request->head.listed, request->head.listed ? request->listed : NULL
 /* A write has an event in any case, since its bytes are needed until it ends. */
 #define ITS_EVENTS LISTED, request->head.made || request->head.bytes ? &request->made.object : NULL
-#define ACCESS (CL_MEM_READ_WRITE | CL_MEM_WRITE_ONLY | CL_MEM_READ_ONLY)
 
 size_t unset_user_events;
 
